@@ -1,0 +1,1 @@
+"""Explaining launches: faults, timelines, traffic and advice."""

@@ -1,0 +1,1 @@
+"""Python values to kernel arguments, and back."""

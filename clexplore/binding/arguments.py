@@ -1,0 +1,215 @@
+"""Gives each parameter its argument."""
+
+import operator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from clexplore.binding import images, packing
+from clexplore.binding.numbers import Misfit
+from clexplore.model import wording
+from clexplore.model.device import Device
+from clexplore.model.errors import ArgumentError
+from clexplore.model.launch import Argument, LocalMemory, Memory, Sampler, Value
+from clexplore.model.signature import Parameter, Signature
+from clexplore.model.types import Array, CType, Number, Struct
+
+
+@dataclass(frozen=True)
+class NewArray:
+    """What `--out` asks for."""
+
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """One parameter's argument, and the way back to the user's own form."""
+
+    parameter: Parameter
+    argument: Argument
+    value: Any
+    """As the user gave it."""
+    before: Array | None = None
+    """For a buffer or an image: the value as an array."""
+    note: str = ""
+
+    @property
+    def is_new(self) -> bool:
+        return isinstance(self.value, NewArray)
+
+    def read(self, after: Array) -> Array:
+        """Device data in the shape and type that the user gave. Raises Misfit if it cannot be."""
+        assert isinstance(self.argument, Memory) and self.before is not None
+        if self.parameter.type is None:
+            return images.unpack_image(after, self.before)
+        if self.is_new:
+            return packing.natural(after, self.parameter.type)
+        return packing.unpack(after, self.argument.data, self.before, self.parameter.type)
+
+
+@dataclass
+class Binder:
+    """Binds values, and gives the same `Memory` again while a parameter's value is the same.
+
+    That keeps arrays on the device from one configuration to the next.
+    """
+
+    device: Device
+    _latest: dict[str, Bound] = field(default_factory=dict)
+
+    @property
+    def memories(self) -> set[Memory]:
+        """Those that the next binding may use again."""
+        return {b.argument for b in self._latest.values() if isinstance(b.argument, Memory)}
+
+    def bind(self, signature: Signature, values: dict[str, Any], known: list[str]) -> list[Bound]:
+        """Raises one ArgumentError for all that is wrong. `known` names are offered for typos."""
+        bound: list[Bound] = []
+        problems = []
+        for parameter in signature.parameters:
+            try:
+                if parameter.kind == "unsupported":
+                    raise Misfit(
+                        "clexplore cannot make an argument of this type. It binds values, "
+                        "pointers, 2-D and 3-D images and samplers; use pyopencl for the rest."
+                    )
+                if parameter.name in values or parameter.kind == "sampler":
+                    bound.append(self._bind(parameter, values.get(parameter.name), bound))
+                else:
+                    others = set(known) - {p.name for p in signature.parameters}
+                    near = wording.did_you_mean(parameter.name, others)
+                    problems.append(
+                        f"{parameter.declaration} has no value.{near} {how_to_give(parameter)}"
+                    )
+            except Misfit as misfit:
+                problems.append(f"{parameter.declaration}: {misfit}")
+        if len(problems) > 1:
+            raise ArgumentError(f"{signature.name} has {len(problems)} bad arguments.", *problems)
+        if problems:
+            raise ArgumentError(problems[0])
+        self._latest = {found.parameter.name: found for found in bound}
+        return bound
+
+    def _bind(self, parameter: Parameter, value: Any, earlier: list[Bound]) -> Bound:
+        if isinstance(value, NewArray) and parameter.kind not in ("buffer", "image"):
+            raise Misfit("--out needs a __global pointer or an image.")
+        if parameter.kind == "sampler":
+            if value is None:
+                note = f'{parameter.name} has no value, so it is "nearest clamp_to_edge".'
+                return Bound(parameter, Sampler(), value, note=note)
+            return Bound(parameter, images.sampler(value), value)
+        if parameter.type and parameter.kind == "value":
+            if isinstance(value, str) and not getattr(parameter.type, "enumerators", ()):
+                value = _character(value, parameter.type)
+            return Bound(parameter, Value(packing.pack_value(value, parameter.type)), value)
+        if parameter.type and parameter.kind == "local":
+            return Bound(
+                parameter, LocalMemory(_count(value) * parameter.type.dtype.itemsize), value
+            )
+        if value is None and parameter.kind == "buffer":
+            return Bound(parameter, None, value, note=f"{parameter.name} is None, so it is NULL.")
+        latest = self._latest.get(parameter.name)
+        if latest and latest.parameter.type == parameter.type and _same(latest.value, value):
+            return Bound(parameter, latest.argument, latest.value, latest.before, latest.note)
+        if isinstance(value, NewArray):
+            return self._new(parameter, value)
+        return self._existing(parameter, value, earlier)
+
+    def _new(self, parameter: Parameter, value: NewArray) -> Bound:
+        if parameter.read_only:
+            raise Misfit("the kernel cannot write to it, so --out would stay zero.")
+        if parameter.type is None:
+            blank = images.blank_image(value.shape, parameter, self.device)
+            return Bound(parameter, images.pack_image(blank, parameter, self.device), value, blank)
+        data = packing.zeros(value.shape, parameter.type, self.device.max_alloc_bytes)
+        before = packing.natural(data, parameter.type)
+        return Bound(parameter, Memory(data, is_zero=True), value, before)
+
+    def _existing(self, parameter: Parameter, value: Any, earlier: list[Bound]) -> Bound:
+        ctype = parameter.type
+        array = packing.to_array(value)
+        if array.ndim == 0 and not isinstance(value, np.ndarray | np.void | dict):
+            given = value if array.dtype.kind in "biufc" else f"a {type(value).__name__}"
+            raise Misfit(f"it needs an array, but its value is {given}. {how_to_give(parameter)}")
+        if ctype is None:
+            memory = images.pack_image(array, parameter, self.device)
+        else:
+            # Checked before converting, which would otherwise allocate the whole array.
+            width = ctype.dtype.base.itemsize if isinstance(ctype, Number) else 1
+            packing.check_size(array.size * width, self.device.max_alloc_bytes)
+            memory = Memory(packing.pack(array, ctype))
+            packing.check_size(memory.data.nbytes, self.device.max_alloc_bytes)
+        note = _conversion_note(parameter, value, array, memory)
+        for other in earlier:
+            if isinstance(other.argument, Memory) and other.before is not None:
+                is_same = other.value is value or _same_view(other.before, array)
+                if is_same and ctype and other.parameter.type and _alike(other.argument, memory):
+                    return Bound(parameter, other.argument, value, array, note)
+                can_write = not (parameter.read_only and other.parameter.read_only)
+                if can_write and (is_same or _overlap(other.before, array)):
+                    note = (
+                        f"{other.parameter.name} and {parameter.name} overlap in NumPy, "
+                        "but the kernel gets a separate copy of each."
+                    )
+        return Bound(parameter, memory, value, array, note)
+
+
+def how_to_give(parameter: Parameter) -> str:
+    name = parameter.name
+    if parameter.kind == "local":
+        return f"Give its length in elements: --arg {name}=local_size"
+    if parameter.kind in ("buffer", "image") and not parameter.read_only:
+        return f"Add --out {name} for a new array, or --arg {name}=..."
+    return f"Define {name}, or add --arg {name}=..."
+
+
+def _same(first: Any, second: Any) -> bool:
+    return first is second or (isinstance(first, NewArray) and first == second)
+
+
+def _same_view(first: Array, second: Array) -> bool:
+    return bool(first.__array_interface__ == second.__array_interface__)
+
+
+def _alike(first: Memory, second: Memory) -> bool:
+    return (first.data.dtype, first.data.shape) == (second.data.dtype, second.data.shape)
+
+
+def _overlap(first: Array, second: Array) -> bool:
+    try:
+        return bool(np.shares_memory(first, second, max_work=10**5))  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _character(text: str, ctype: CType) -> int:
+    if ctype.dtype.itemsize != 1 or len(text) != 1:
+        raise Misfit(f"its value is the text {text[:40]!r}, not a number.")
+    return ord(text)
+
+
+def _count(value: Any) -> int:
+    try:
+        count = operator.index(value)
+    except TypeError:
+        count = 0
+    if count < 1:
+        given = str(value) if np.isscalar(value) else f"a {type(value).__name__}"
+        raise Misfit(
+            f"a __local pointer takes a count of elements, 1 or more, not {given}. "
+            "local_size gives one for each work-item."
+        )
+    return count
+
+
+def _conversion_note(parameter: Parameter, value: Any, array: Array, memory: Memory) -> str:
+    given, used = packing.components(array).dtype, memory.data.dtype
+    if isinstance(parameter.type, Struct) or isinstance(value, list | tuple | range | str | bytes):
+        return ""
+    if array.dtype.kind == "c" and getattr(parameter.type, "width", 2) == 1:
+        return f"{parameter.name} is complex, so the kernel sees real and imaginary parts in turn."
+    if given.name == used.name or given.kind not in "biuf" or used.kind not in "biuf":
+        return ""
+    return f"{parameter.name} is {array.dtype}, and was converted to {used} for the kernel."

@@ -1,0 +1,76 @@
+"""Puts a launch's results into the user's own arrays: all of them, or none."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from clexplore.binding.packing import is_device_array, to_array
+from clexplore.model.errors import ArgumentError
+from clexplore.model.types import Array
+
+
+def write_back(
+    outputs: Mapping[str, Array], targets: Mapping[str, Any], namespace: MutableMapping[str, Any]
+) -> None:
+    """Update the `targets` in place. Outputs without a target become new variables."""
+    steps: list[Callable[[], object]] = []
+    for name, result in outputs.items():
+        if name not in targets:
+            steps.append(partial(namespace.__setitem__, name, result))
+            continue
+        others = [targets[other] for other in outputs if other != name and other in targets]
+        steps.append(_update(name, targets[name], result, others))
+    with _uninterrupted():
+        for step in steps:
+            step()
+
+
+def _update(name: str, target: Any, result: Array, others: list[Any]) -> Callable[[], object]:
+    def refuse(reason: str, remedy: str) -> ArgumentError:
+        return ArgumentError(
+            f"the kernel changed {name}, but {reason}. No variable changed.", remedy
+        )
+
+    if isinstance(target, list):
+        return partial(target.__setitem__, slice(None), result.tolist())
+    on_device = is_device_array(target)
+    array = target if on_device else to_array(target)
+    if result.dtype != array.dtype or result.shape != array.shape:
+        raise refuse(
+            f"its {array.dtype} cannot hold the new values",
+            f"Make the array {result.dtype}, as the kernel's parameter is.",
+        )
+    if on_device:
+        if not target.flags.forc:
+            raise refuse("it is a strided pyopencl array", "Give a contiguous one.")
+        return partial(
+            target.set, np.asarray(result, order="C" if target.flags.c_contiguous else "F")
+        )
+    if not array.flags.writeable or not np.may_share_memory(array, to_array(target)):
+        kind = "array" if isinstance(target, np.ndarray) else type(target).__name__
+        raise refuse(
+            f"that {kind} is read-only", f"Give a writable copy: {name} = np.array({name})"
+        )
+    if any(isinstance(o, np.ndarray) and np.may_share_memory(array, o) for o in others):
+        # Overlapping views each bring only their own changes.
+        return partial(np.copyto, array, result, where=result != array)
+    return partial(np.copyto, array, result)
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Ignore Interrupt for the moment of writing, so that no variable is left half done."""
+    previous = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or previous is None:
+        yield
+        return
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)

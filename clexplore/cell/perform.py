@@ -1,0 +1,107 @@
+"""Does what a request asks: build only, launch once, or sweep."""
+
+import contextlib
+from dataclasses import dataclass, replace
+
+from clexplore import pipeline
+from clexplore.binding.arguments import how_to_give
+from clexplore.cell.request import Request
+from clexplore.engine import programs, runtimes
+from clexplore.kernel import Kernel
+from clexplore.measure.sweep import Progress
+from clexplore.model import wording
+from clexplore.model.errors import Error, OptionError
+from clexplore.model.presentable import Presentable
+from clexplore.model.run import Run
+from clexplore.model.sweep import Sweep
+from clexplore.planning.resolver import Configuration, NoGlobalSize, Resolver
+from clexplore.planning.scope import MISSING
+from clexplore.planning.space import explore_space, first_choice, first_legal
+from clexplore.views.signature import Built
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    result: Run | Sweep | Kernel | None
+    """What `--as` keeps. None if nothing was launched and there is not exactly one kernel."""
+    report: Presentable
+    kernels: list[Kernel]
+
+    @property
+    def run(self) -> Run | None:
+        """The launch whose outputs the cell leaves behind."""
+        if isinstance(self.result, Sweep):
+            return self.result.first
+        return self.result if isinstance(self.result, Run) else None
+
+
+def perform(request: Request, progress: Progress | None = None) -> Outcome:
+    resolver = Resolver(request.plan)
+    with runtimes.device_lock:
+        configuration = resolver.at(first_choice(resolver))
+        needs = _needs(configuration) if request.plan.global_size is None else []
+        if needs and request.explore:
+            raise OptionError("--explore needs a launch, which still needs:", *needs)
+        if needs or request.no_launch:
+            return _build_only(request, configuration, needs)
+        if configuration.choice and not request.explore:
+            space = explore_space(resolver)
+            sweep = pipeline.run_sweep(resolver, space, progress)
+            built = (_kernels(resolver.at(choice)) for choice in space.choices)
+            return Outcome(sweep, sweep, next(filter(None, built), []))
+        if configuration.choice:
+            configuration = first_legal(resolver, explore_space(resolver))
+        run = pipeline.run_one(configuration, progress)
+        return Outcome(run, run, _kernels(configuration))
+
+
+def _needs(configuration: Configuration) -> list[str]:
+    """What keeps a cell without `--global` from launching."""
+    signatures = configuration.build.signatures
+    if not signatures:
+        return ["a function that is declared __kernel void"]
+    if configuration.plan.kernel is None and len(signatures) > 1:
+        return [f"--kernel NAME, one of {wording.listing((s.name for s in signatures), 'or')}"]
+    try:
+        configuration.global_size()
+    except NoGlobalSize as reason:
+        plan, scope = configuration.plan, configuration.scope
+        unbound = [
+            parameter
+            for parameter in configuration.signature.parameters
+            if parameter.name not in (*plan.outs, *plan.args)
+            and parameter.kind != "sampler"
+            and configuration.value(parameter) is MISSING
+        ]
+        return [
+            "--global SHAPE" + ("" if unbound else f": {reason}"),
+            *(
+                f"a value for {p.name}.{wording.did_you_mean(p.name, scope.known_names())} "
+                f"{how_to_give(p)}"
+                for p in unbound
+            ),
+        ]
+    return []
+
+
+def _build_only(request: Request, configuration: Configuration, needs: list[str]) -> Outcome:
+    build = configuration.build
+    signatures = (configuration.signature,) if request.plan.kernel else build.signatures
+    kernels = _kernels(configuration)
+    chosen = [kernel for kernel in kernels if kernel.signature in signatures]
+    if request.keep_as and len(chosen) != 1:
+        raise OptionError(
+            f"--as keeps one kernel, and the source has {len(chosen)}.", "Choose with --kernel."
+        )
+    result = chosen[0] if len(chosen) == 1 else None
+    return Outcome(result, Built(build, signatures, tuple(needs)), kernels)
+
+
+def _kernels(configuration: Configuration) -> list[Kernel]:
+    """Every kernel of the configuration's program, if that has been built."""
+    with contextlib.suppress(Error):
+        if build := programs.remembered(configuration.resolver.device, configuration.program):
+            defines = {name: configuration.scope.named(name) for name in configuration.plan.defines}
+            plan = replace(configuration.plan, defines=defines)
+            return [Kernel.from_build(plan, build, signature) for signature in build.signatures]
+    return []

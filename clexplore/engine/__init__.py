@@ -1,0 +1,1 @@
+"""Finds runtimes, and runs kernels in supervised workers."""

@@ -1,0 +1,102 @@
+"""Bytes that the parent and a worker both see.
+
+`multiprocessing.shared_memory` is no use: in a container's small /dev/shm it kills the writer
+with SIGBUS. Linux has memfd, which has no such limit and no name to leak. Elsewhere a temporary
+file is written out in full first, so that a full disk is an error and not a signal.
+"""
+
+import contextlib
+import mmap
+import os
+import tempfile
+import weakref
+from pathlib import Path
+
+import numpy as np
+
+from clexplore.engine.protocol import Segment
+from clexplore.model import wording
+from clexplore.model.errors import LaunchError
+from clexplore.model.types import Array
+
+# A mapping costs a descriptor for as long as it lives, so only large arrays are worth one.
+_MAP_FROM_BYTES = 32 * 2**20
+_CHUNK_BYTES = 4 * 2**20
+_POPULATE = getattr(mmap, "MAP_POPULATE", 0)
+
+
+def has_memfd() -> bool:
+    return hasattr(os, "memfd_create") and Path(f"/proc/{os.getpid()}/fd").is_dir()
+
+
+def file_prefix(owner: int) -> str:
+    return f"clexplore-{owner}-"
+
+
+def as_bytes(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)
+
+
+class SharedBytes:
+    """Owned by the parent; a worker opens it through `segment`."""
+
+    def __init__(self, nbytes: int, contents: Array | None = None) -> None:
+        in_memory = has_memfd()
+        try:
+            if in_memory:
+                self._descriptor = os.memfd_create("clexplore")
+                path = f"/proc/{os.getpid()}/fd/{self._descriptor}"
+            else:
+                self._descriptor, path = tempfile.mkstemp(prefix=file_prefix(os.getpid()))
+            self.close = weakref.finalize(
+                self, _release, self._descriptor, None if in_memory else path, os.getpid()
+            )
+            self.segment = Segment(path, nbytes)
+            if contents is not None:
+                self._write(as_bytes(contents))
+            elif in_memory:
+                os.ftruncate(self._descriptor, nbytes)
+            else:
+                self._write(np.zeros(nbytes, np.uint8))
+        except OSError as error:
+            if hasattr(self, "close"):
+                self.close()
+            raise LaunchError(
+                f"cannot share {wording.byte_size(nbytes)} with the worker: {error.strerror}.",
+                "Free some memory, or use smaller arrays."
+                if in_memory
+                else "Free some space in the temporary folder, or point TMPDIR at a larger one.",
+            ) from None
+
+    def _write(self, data: Array) -> None:
+        done = 0
+        while done < len(data):
+            done += os.write(self._descriptor, data[done : done + _CHUNK_BYTES].data)
+
+    def array_like(self, like: Array) -> Array:
+        """The contents as a private array, which outlives this object."""
+        if like.nbytes >= _MAP_FROM_BYTES and has_memfd():
+            mapping = mmap.mmap(self._descriptor, like.nbytes, access=mmap.ACCESS_COPY)
+            return np.frombuffer(mapping, like.dtype).reshape(like.shape)
+        array = np.empty(like.shape, like.dtype)
+        with Path(self.segment.path).open("rb") as file:
+            file.readinto(as_bytes(array).data)
+        return array
+
+
+def _release(descriptor: int, path: str | None, owner: int) -> None:
+    os.close(descriptor)
+    if path and os.getpid() == owner:
+        with contextlib.suppress(OSError):
+            Path(path).unlink()
+
+
+def attach(segment: Segment) -> Array:
+    """The worker's view of a segment. It is unmapped when the last reference goes."""
+    with Path(segment.path).open("r+b") as file:
+        if _POPULATE:
+            # Faulting pages in one at a time would show up in the transfer's event.
+            mapping = mmap.mmap(file.fileno(), segment.nbytes, mmap.MAP_SHARED | _POPULATE)
+        else:
+            mapping = mmap.mmap(file.fileno(), segment.nbytes)
+    return np.frombuffer(mapping, np.uint8)

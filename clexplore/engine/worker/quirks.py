@@ -1,0 +1,69 @@
+"""Where drivers depart from the specification or from each other, each with its reason."""
+
+import re
+
+import pyopencl as cl
+
+from clexplore.model.device import Device, DeviceKind, DriverFamily
+
+_FAMILIES: dict[str, DriverFamily] = {
+    "oclgrind": "oclgrind",
+    "portable computing": "pocl",
+    "nvidia": "nvidia",
+    "intel": "intel",
+    "amd": "amd",
+    "apple": "apple",
+}
+
+
+def family(platform: cl.Platform) -> DriverFamily:
+    return next((f for word, f in _FAMILIES.items() if word in platform.name.lower()), "other")
+
+
+def kind(device: cl.Device) -> DeviceKind:
+    # Oclgrind claims to be every type at once.
+    if family(device.platform) == "oclgrind":
+        return "simulator"
+    if device.type & cl.device_type.GPU:
+        return "gpu"
+    return "cpu" if device.type & cl.device_type.CPU else "accelerator"
+
+
+def non_uniform_groups(device: cl.Device) -> bool:
+    # Required in OpenCL 2, optional in 3, and a query that older drivers reject.
+    if device.version.startswith("OpenCL 2"):
+        return True
+    try:
+        return bool(device.get_info(cl.device_info.NON_UNIFORM_WORK_GROUP_SUPPORT))
+    except (cl.Error, AttributeError):
+        return False
+
+
+def retry_without_argument_info(device: Device, log: str) -> bool:
+    # With -cl-kernel-arg-info, NVIDIA emits broken PTX for a kernel that has no parameters.
+    return device.family == "nvidia" and "Parsing error near" in log
+
+
+def max_group_size(device: Device, reported: int) -> int:
+    # NVIDIA reports 256 for kernels that launch well at 1024, so there the launch decides.
+    return device.max_work_group_size if device.family == "nvidia" else reported
+
+
+def compiles_at_first_launch(device: Device) -> bool:
+    # PoCL compiles again for each local size, after the enqueue and before the event starts.
+    return device.family == "pocl"
+
+
+def type_spelling(reported: str) -> str:
+    """One spelling for `__global float [4]*`, `float (*)[4]` and vectors given as attributes."""
+    plain = re.sub(
+        r"\b(__)?(global|local|constant|private|const|volatile)\b|\(?\*\)?", "", reported
+    )
+    plain = re.sub(r"\s*__attribute__\(\(ext_vector_type\((\d+)\)\)\)", r"\1", plain)
+    return " ".join(plain.split()).replace(" [", "[")
+
+
+def flush_bytes(device: Device) -> int:
+    # GPUs understate their caches: an H200 with 60 MB of L2 reports 4 MB.
+    wanted = 256 * 2**20 if device.kind == "gpu" else 2 * device.cache_bytes
+    return min(max(wanted, 64 * 2**20), device.max_alloc_bytes // 2) // 1024 * 1024

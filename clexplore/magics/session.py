@@ -1,0 +1,155 @@
+"""What the magics do to a notebook: its variables, and its output."""
+
+import builtins
+from dataclasses import replace
+from typing import Any
+
+from IPython.display import display
+
+from clexplore.binding.writeback import write_back
+from clexplore.cell import reader
+from clexplore.cell.perform import Outcome, perform
+from clexplore.cell.request import Request, make_request
+from clexplore.engine import discovery
+from clexplore.kernel import Kernel
+from clexplore.measure.compare import compare
+from clexplore.model.comparison import Comparison
+from clexplore.model.errors import Cancelled, Error, OptionError
+from clexplore.model.program import Source
+from clexplore.model.run import Run
+from clexplore.model.sweep import Sweep
+from clexplore.planning.formula import expression
+from clexplore.planning.plan import Plan
+from clexplore.planning.scope import Scope
+from clexplore.views import render
+from clexplore.views import run as run_view
+from clexplore.views.progress import notebook_progress, terminal_progress
+
+_FIRST_SOURCE_LINE = 2
+
+
+class Session:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._last_plan: Plan | None = None
+        self._explorers: dict[object, Any] = {}
+
+    @property
+    def _has_widgets(self) -> bool:
+        return hasattr(self._shell, "kernel")
+
+    def _variables(self) -> dict[str, Any]:
+        # IPython's own names, such as `exit` and `Out`, are not the user's data.
+        hidden = self._shell.user_ns_hidden
+        return {
+            name: value
+            for name, value in self._shell.user_ns.items()
+            if name not in hidden or hidden[name] is not value
+        }
+
+    def clkernel(self, line: str, cell: str | None) -> None:
+        source = None if cell is None else Source(cell, first_line=_FIRST_SOURCE_LINE)
+        given = reader.read(line, *reader.source_options(cell or ""))
+        request = make_request(given, source, self._variables())
+        is_live = self._has_widgets and not request.quiet
+        try:
+            with (
+                notebook_progress() if is_live else terminal_progress(not request.quiet) as progress
+            ):
+                outcome = perform(request, progress)
+        except Error as error:
+            self._print(error.printed, request)
+            raise
+        except KeyboardInterrupt:
+            raise Cancelled from None
+        # The explorer copies the data first, so that it starts from the same inputs.
+        explorer = None
+        if request.explore and outcome.run:
+            explorer = self._open(outcome.run.plan, start=outcome.run)
+        self._store(outcome, request)
+        self._show(outcome, request)
+        if explorer:
+            explorer.show()
+
+    def _store(self, outcome: Outcome, request: Request) -> None:
+        namespace, run = self._shell.user_ns, outcome.run
+        if run:
+            write_back(run.outputs, run.targets, namespace)
+        if isinstance(outcome.result, Run | Sweep):
+            self._last_plan = outcome.result.plan
+        for kernel in outcome.kernels:
+            is_free = isinstance(namespace.get(kernel.name, kernel), Kernel)
+            if is_free and not hasattr(builtins, kernel.name):
+                namespace[kernel.name] = kernel
+        if request.keep_as:
+            namespace[request.keep_as] = outcome.result
+
+    def _show(self, outcome: Outcome, request: Request) -> None:
+        report = outcome.report
+        self._print(outcome.run.printed if outcome.run else "", request)
+        if isinstance(report, Run):
+            report = replace(report, printed="")
+        if not request.quiet:
+            display(report)  # type: ignore[no-untyped-call]
+        elif isinstance(report, Run) and not report.ok:
+            problems = list(run_view.problems(report))
+            bundle = {"text/html": render.page(problems), "text/plain": render.text(problems)}
+            display(bundle, raw=True)  # type: ignore[no-untyped-call]
+
+    @staticmethod
+    def _print(printed: str, request: Request) -> None:
+        if printed and not request.quiet:
+            print(run_view.first_lines(printed))
+
+    def cldevices(self, line: str) -> None:
+        if line.strip():
+            raise OptionError(
+                "%cldevices takes nothing.", f"To choose one: %cldevice {line.strip()}"
+            )
+        display(discovery.devices())  # type: ignore[no-untyped-call]
+
+    def cldevice(self, line: str) -> None:
+        selector = line.strip().strip("\"'")
+        if selector:
+            discovery.set_default(None if selector == "auto" else selector)
+        print(f"The default device is {discovery.select(None).label}.")
+
+    def clcompare(self, line: str) -> Comparison:
+        names = reader.split_at(line, ", ")
+        return compare(*map(self._evaluate, names), labels=names)
+
+    def clexplore(self, line: str) -> None:
+        words = line.split()
+        name = " ".join(word for word in words if word != "--sync")
+        plan = self._last_plan
+        if name:
+            result = self._evaluate(name)
+            if not isinstance(result, Run | Sweep):
+                raise OptionError(
+                    f"{name} is a {type(result).__name__}, not the result of a launch.",
+                    "Launch the kernel with --as NAME, and give that name.",
+                )
+            if (plan := result.plan) is None:
+                raise OptionError(
+                    f"{name} was loaded from a file, which holds no kernel to launch."
+                )
+        if plan is None:
+            raise OptionError("nothing has been launched yet.", "Run a %%clkernel cell first.")
+        self._open(plan, synchronous=True if "--sync" in words else None).show()
+
+    def _evaluate(self, text: str) -> Any:
+        return Scope(Plan(Source(""), variables=self._variables()), {}, {}).evaluate(
+            expression(text, "")
+        )
+
+    def _open(self, plan: Plan, **settings: Any) -> Any:
+        from clexplore.explorer import Explorer
+
+        # Running a cell again frees the explorer that it opened before.
+        header = getattr(self._shell, "parent_header", None) or {}
+        cell = header.get("metadata", {}).get("cellId") or plan.source.text
+        explorer = Explorer(plan, **settings)
+        if earlier := self._explorers.pop(cell, None):
+            earlier.close()
+        self._explorers[cell] = explorer
+        return explorer

@@ -1,0 +1,1 @@
+"""Verifying and timing launches: one, a sweep of them, or a comparison."""

@@ -1,0 +1,106 @@
+"""Compares results with a baseline."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from clexplore.engine import runtimes
+from clexplore.engine.stage import Stage
+from clexplore.measure.race import Race, Runner
+from clexplore.measure.statistics import (
+    paired_speedup,
+    smallest_difference,
+    summarize,
+    unpaired_speedup,
+)
+from clexplore.model.comparison import Comparison, Contender
+from clexplore.model.device import Device
+from clexplore.model.errors import OptionError
+from clexplore.model.launch import Launch
+from clexplore.model.run import Run
+from clexplore.model.sweep import Sweep
+from clexplore.model.timing import Timing
+
+# Times taken at different moments differ by drift too, which their own intervals cannot show.
+_DRIFT_ALLOWANCE = 3
+_LONGEST_TO_TIME_AGAIN_NS = 1e9
+
+
+@dataclass(frozen=True)
+class _Side:
+    label: str
+    device: Device
+    timing: Timing
+    launch: Launch | None
+    ok: bool
+
+
+def compare(*results: Run | Sweep, labels: Sequence[str] = ()) -> Comparison:
+    """Each result against the first. A sweep stands for its best row.
+
+    Results of this process are timed again in turns, so that drift favours none. If any was
+    loaded from a file, or takes over a second, the stored samples are used.
+    """
+    if len(results) < 2:
+        raise OptionError("a comparison needs two results or more.", "Keep each with --as NAME.")
+    names = [*labels, *[""] * len(results)]
+    sides = [_side(result, name) for result, name in zip(results, names, strict=False)]
+    margin = max(smallest_difference(side.device) for side in sides)
+    launches = [side.launch for side in sides if side.launch]
+    is_quick = all(side.timing.median_ns < _LONGEST_TO_TIME_AGAIN_NS for side in sides)
+    interleaved = len(launches) == len(sides) and is_quick
+    if interleaved:
+        runners = _time_in_turns(sides, launches, margin)
+        timings = [
+            summarize(runner.pairs, side.device, runner.stopped, side.timing.cold)
+            for runner, side in zip(runners, sides, strict=True)
+        ]
+        tick = max(t.resolution_ns / max(t.median_ns, 1) for t in timings)
+        speedups = [paired_speedup(runners[0].rounds, r.rounds, max(margin, tick)) for r in runners]
+    else:
+        timings = [side.timing for side in sides]
+        speedups = [unpaired_speedup(timings[0], t, margin * _DRIFT_ALLOWANCE) for t in timings]
+    contenders = (
+        Contender(side.label, side.device.label, timing, speedup if index else None, side.ok)
+        for index, (side, timing, speedup) in enumerate(zip(sides, timings, speedups, strict=True))
+    )
+    return Comparison(tuple(contenders), interleaved)
+
+
+def _side(result: object, label: str) -> _Side:
+    if isinstance(result, Sweep) and result.best and result.best.timing:
+        name = f"{label or result.kernel_name} ({result.best.label(result.axes)})"
+        side = _Side(name, result.device, result.best.timing, result.best_launch, True)
+    elif isinstance(result, Run) and result.timing:
+        name = label or result.kernel_name
+        side = _Side(name, result.device, result.timing, result.launch, result.ok)
+    else:
+        problem = "was never timed" if isinstance(result, Run | Sweep) else "is not a result"
+        raise OptionError(
+            f"{label or f'this {type(result).__name__}'} {problem}, so it cannot be compared.",
+            "Launch the kernel with --as NAME, and give that name.",
+        )
+    if side.device.is_simulator:
+        raise OptionError(
+            f"{side.label} ran in the simulator, whose time is no speed.", "Run it on a CPU or GPU."
+        )
+    return side
+
+
+def check_comparable(result: object, label: str) -> None:
+    _side(result, label)
+
+
+def _time_in_turns(sides: list[_Side], launches: list[Launch], margin: float) -> list[Runner]:
+    with runtimes.device_lock, contextlib.ExitStack() as stack:
+        runners = []
+        for side, launch in zip(sides, launches, strict=True):
+            stage = stack.enter_context(Stage(launch.device))
+            stage.execute(launch)
+            stage.collect(launch)
+            sample = partial(stage.sample, launch, cold=side.timing.cold)
+            runners.append(Runner(sample, side.timing.median_ns))
+        resolution = max(side.device.timer_resolution_ns for side in sides)
+        Race(list(runners), margin, resolution, seconds=1.5).run(drop_losers=False)
+    return runners

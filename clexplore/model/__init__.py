@@ -1,0 +1,1 @@
+"""Frozen data and errors, shared by every other layer."""

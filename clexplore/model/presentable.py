@@ -1,0 +1,38 @@
+"""The one door from results to the views, so that a result can show itself."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+
+def views() -> Any:
+    from clexplore import views
+
+    return views
+
+
+class Presentable:
+    """Shows as HTML in a notebook, and as plain text elsewhere."""
+
+    def __str__(self) -> str:
+        return str(views().text(self))
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        # IPython would prefer a subclass's short __repr__ to an inherited _repr_pretty_.
+        return {"text/plain": str(self)}
+
+    def _repr_html_(self) -> str:
+        return str(views().page(self))
+
+
+class Savable(Presentable):
+    """A result that can be written to a file."""
+
+    def save(self, path: "str | Path", *, outputs: bool = False) -> None:
+        """Write JSON that `clexplore.load` opens anywhere; with the arrays only if `outputs`."""
+        views().save(self, path, outputs=outputs)
+
+    def to_chrome_trace(self, path: "str | Path | None" = None) -> str:
+        """The events as JSON for Perfetto or chrome://tracing, also written to `path`."""
+        return str(views().chrome_trace(self, path))

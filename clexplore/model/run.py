@@ -1,0 +1,76 @@
+"""The result of one launch."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from clexplore.model.check import Check, Watch
+from clexplore.model.comparison import Comparison
+from clexplore.model.device import Device
+from clexplore.model.findings import Finding, Verification
+from clexplore.model.inspection import Code, Roofline, Timeline, Traffic
+from clexplore.model.launch import Launch
+from clexplore.model.ndrange import NDRange
+from clexplore.model.presentable import Savable, views
+from clexplore.model.program import Diagnostic
+from clexplore.model.timing import Event, Overheads, Timing, Work
+from clexplore.model.types import Array
+
+
+class Outputs(dict[str, Array]):
+    """The arrays that a launch made or changed. An unchanged one can still be looked up."""
+
+    unchanged: Mapping[str, Callable[[], Array]] = {}
+
+    def __missing__(self, name: str) -> Array:
+        return self.unchanged[name]()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run(Savable):
+    kernel_name: str
+    device: Device
+    ndrange: NDRange
+    source_hash: str
+    timing: Timing | None = None
+    """None if the kernel was not launched on the device."""
+    outputs: Outputs = field(default_factory=Outputs)
+    findings: tuple[Finding, ...] = ()
+    printed: str = ""
+    params: dict[str, Any] = field(default_factory=dict)
+    verifications: tuple[Verification, ...] = ()
+    events: tuple[Event, ...] = ()
+    overheads: Overheads = field(default_factory=Overheads)
+    work: Work = field(default_factory=Work)
+    warnings: tuple[Diagnostic, ...] = ()
+    notes: tuple[str, ...] = ()
+    shown: tuple[str, ...] = ()
+    """The outputs that the report draws."""
+    comparison: Comparison | None = None
+    check: Check | None = None
+    watch: Watch | None = None
+    timeline: Timeline | None = None
+    traffic: Traffic | None = None
+    roofline: Roofline | None = None
+    code: Code | None = None
+    launch: Launch | None = None
+    """What ran, with its inputs as they were then. None in a loaded result."""
+    targets: dict[str, Any] = field(default_factory=dict)
+    """The caller's own object behind each output that `--out` did not make."""
+    plan: Any = None
+    """What was asked for, which the explorer varies. None in a loaded result."""
+
+    @property
+    def ok(self) -> bool:
+        return all(finding.is_advice for finding in self.findings)
+
+    def to_script(self, data: str | Path | None = None) -> str:
+        """A standalone pyopencl program that repeats this launch.
+
+        The inputs are written into the program, or to the `.npz` file `data` if it is given.
+        """
+        return str(views().script(self, data))
+
+    def __repr__(self) -> str:
+        return f"<Run {self.kernel_name}: {'ok' if self.ok else 'not ok'}, {self.timing!r}>"

@@ -1,0 +1,131 @@
+"""The result of trying many configurations."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from clexplore.model import wording
+from clexplore.model.comparison import Comparison
+from clexplore.model.device import Device
+from clexplore.model.errors import BuildError, Error, KernelFault, KernelTimeout
+from clexplore.model.launch import Launch
+from clexplore.model.presentable import Savable, views
+from clexplore.model.run import Outputs, Run
+from clexplore.model.timing import Event, Timing, Work
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+Status = Literal["ok", "wrong", "illegal", "build-failed", "crashed", "timeout"]
+
+
+def status_of(error: Error) -> Status:
+    if isinstance(error, BuildError):
+        return "build-failed"
+    if isinstance(error, KernelTimeout):
+        return "timeout"
+    return "crashed" if isinstance(error, KernelFault) else "illegal"
+
+
+def value_text(value: object) -> str:
+    """One parameter's value, for a label."""
+    if isinstance(value, tuple):
+        return "×".join(map(str, value))
+    return "runtime's" if value is None else str(value)
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    params: dict[str, Any]
+    status: Status
+    timing: Timing | None = None
+    reason: str = ""
+    """Why it is not ok, or why an ok row is suspect."""
+    problem: int = 0
+    """Rows with the same number do the same job, and are ranked against each other."""
+    tied: bool = False
+    """It cannot be told from the fastest row of its problem."""
+    differs: bool = False
+    """With no `--expect`: its outputs are not those of most other rows."""
+    work: Work = field(default_factory=Work)
+    events: tuple[Event, ...] = ()
+
+    @property
+    def median_ns(self) -> float:
+        return self.timing.median_ns if self.timing else float("inf")
+
+    def label(self, names: tuple[str, ...]) -> str:
+        return ", ".join(f"{name}={value_text(self.params.get(name))}" for name in names)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sweep(Savable):
+    kernel_name: str
+    device: Device
+    source_hash: str
+    rows: list[Row]
+    axes: tuple[str, ...]
+    """The params that were given choices."""
+    problem_axes: tuple[str, ...] = ()
+    """Those that set the problem's size."""
+    verified: bool = False
+    untried: int = 0
+    """Configurations left when the budget ended or the user interrupted."""
+    duration_s: float = 0.0
+    notes: tuple[str, ...] = ()
+    comparison: Comparison | None = None
+    first: Run | None = None
+    """The first configuration that ran correctly, with its outputs."""
+    best_launch: Launch | None = None
+    """The launch behind `best`, for timing it again. None in a loaded result."""
+    plan: Any = None
+
+    @property
+    def rankings(self) -> list[list[Row]]:
+        """For each problem size, smallest first: its ok rows, best first."""
+        groups: dict[int, list[Row]] = {}
+        for row in self.rows:
+            if row.status == "ok" and row.timing:
+                groups.setdefault(row.problem, []).append(row)
+        return [
+            sorted(rows, key=lambda row: (not row.tied, row.median_ns))
+            for _, rows in sorted(groups.items())
+        ]
+
+    @property
+    def best(self) -> Row | None:
+        """The fastest correct row; of the largest problem, if there are several."""
+        return self.tied[0] if self.tied else None
+
+    @property
+    def tied(self) -> list[Row]:
+        """The rows that cannot be told from `best`, itself included."""
+        return [row for row in self.rankings[-1] if row.tied] if self.rankings else []
+
+    @property
+    def ok(self) -> bool:
+        """Something ran correctly, and nothing that ran was wrong or faulty."""
+        faulty = any(row.status in ("wrong", "crashed", "timeout") for row in self.rows)
+        return self.best is not None and not faulty
+
+    @property
+    def outputs(self) -> Outputs:
+        return self.first.outputs if self.first else Outputs()
+
+    def to_pandas(self) -> "DataFrame":
+        frame: DataFrame = views().data_frame(self)
+        return frame
+
+    def to_csv(self, path: str | Path | None = None) -> str:
+        """The table as CSV text, also written to `path`."""
+        return str(views().csv_text(self, path))
+
+    def plot(self) -> "Figure":
+        """The report's plot as a matplotlib figure, to restyle or save."""
+        figure: Figure = views().figure(self)
+        return figure
+
+    def __repr__(self) -> str:
+        best = f", best {self.best.label(self.axes)}" if self.best else ""
+        return f"<Sweep {self.kernel_name}: {wording.count(len(self.rows), 'row')}{best}>"

@@ -1,0 +1,97 @@
+"""Measured times."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from clexplore.model import wording
+
+StopReason = Literal["tight", "budget", "cap", "repeat", "dropped"]
+
+# With fewer samples, even the extremes bracket the median less than 95% of the time.
+FEWEST_FOR_INTERVAL = 6
+_TICKS_TO_TRUST = 20
+
+
+@dataclass(frozen=True)
+class Timing:
+    """A kernel's time from its events, without transfers."""
+
+    median_ns: float
+    interval_ns: tuple[float, float]
+    """A 95% confidence interval of the median, no narrower than the timer's resolution."""
+    samples_ns: tuple[int, ...]
+    resolution_ns: int
+    stopped: StopReason
+    wall_ns: float = 0.0
+    """The median time from enqueue to completion, by the host's clock."""
+    cold: bool = False
+
+    def __repr__(self) -> str:
+        launches = wording.count(len(self.samples_ns), "launch", "launches")
+        return f"<Timing {wording.duration(self.median_ns)}, median of {launches}>"
+
+    @property
+    def spread(self) -> float:
+        """Half the interval, as a fraction of the median."""
+        return (self.interval_ns[1] - self.interval_ns[0]) / 2 / max(self.median_ns, 1)
+
+    @property
+    def warnings(self) -> list[str]:
+        found = []
+        if self.median_ns < _TICKS_TO_TRUST * self.resolution_ns:
+            found.append(
+                f"This time is too near the timer's resolution of "
+                f"{wording.duration(self.resolution_ns)} to trust. Give the kernel more work."
+            )
+        # The wall clock also counts the launch and the wake-up, so only a wide gap is a fault.
+        too_long = self.median_ns > 1.2 * self.wall_ns + 2 * self.resolution_ns
+        too_short = self.wall_ns > 2e7 and self.median_ns < self.wall_ns / 3
+        if self.wall_ns and (too_long or too_short):
+            found.append(
+                f"The driver's event time ({wording.duration(self.median_ns)}) disagrees with the "
+                f"wall clock ({wording.duration(self.wall_ns)}). Its timer may not count "
+                "nanoseconds, or another program is using the device."
+            )
+        return found
+
+
+@dataclass(frozen=True)
+class Event:
+    """One command's four profiling stamps, on the device's clock."""
+
+    kind: Literal["upload", "kernel", "download"]
+    name: str
+    queued_ns: int
+    submitted_ns: int
+    start_ns: int
+    end_ns: int
+    nbytes: int = 0
+
+    @property
+    def duration_ns(self) -> int:
+        return self.end_ns - self.start_ns
+
+
+@dataclass(frozen=True)
+class Overheads:
+    """What a launch cost besides the kernel's own time."""
+
+    build_ns: int | None = None
+    """None if an earlier build was used again."""
+    first_launch_ns: int = 0
+    """By the wall clock, so it includes any compiling that the driver left until then."""
+    upload_ns: int = 0
+    download_ns: int = 0
+
+
+@dataclass(frozen=True)
+class Work:
+    """What one launch does, by the user's own count."""
+
+    bytes: float | None = None
+    flops: float | None = None
+
+    def rates(self, timing: Timing) -> list[str]:
+        seconds = max(timing.median_ns, 1) / 1e9
+        amounts = ((self.bytes, "B"), (self.flops, "FLOP"))
+        return [wording.rate(amount / seconds, unit) for amount, unit in amounts if amount]

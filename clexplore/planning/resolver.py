@@ -1,0 +1,356 @@
+"""Turns a plan and a choice into a launch."""
+
+import math
+import numbers
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from clexplore.binding import packing
+from clexplore.binding.arguments import Binder, Bound, NewArray
+from clexplore.binding.numbers import Misfit
+from clexplore.engine import discovery, programs
+from clexplore.model import wording
+from clexplore.model.errors import ArgumentError, BuildError, OptionError
+from clexplore.model.launch import Launch
+from clexplore.model.legality import GroupRules, check_extent, check_launch
+from clexplore.model.ndrange import NDRange, Shape
+from clexplore.model.program import Build, Program
+from clexplore.model.signature import Parameter, Signature
+from clexplore.model.timing import Work
+from clexplore.planning.formula import c_text
+from clexplore.planning.plan import Choice, Plan
+from clexplore.planning.scope import MISSING, Circular, Memo, Scope, spread_choices, to_shape
+from clexplore.source.assembly import assemble
+
+DEFAULT_TIMEOUT_S = 10.0
+
+
+class NoGlobalSize(OptionError):
+    """There is no `--global`, and the arrays do not imply one."""
+
+
+class Resolver:
+    """One plan on one device. It keeps the data that stays the same between choices."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.device = discovery.select(plan.device)
+        self.binder = Binder(self.device)
+        self.memo: Memo = {}
+        self.kernel_name = self.plan.kernel or "kernel"
+        """The real name, once any configuration has been built."""
+        self._programs: dict[tuple[tuple[str, str], ...], Program] = {}
+
+    def at(self, choice: Choice) -> "Configuration":
+        return Configuration(self, choice)
+
+    def program(self, macros: dict[str, str]) -> Program:
+        key, plan = tuple(macros.items()), self.plan
+        if key not in self._programs:
+            self._programs[key] = assemble(
+                plan.source, macros, plan.include_dirs, plan.build_options
+            )
+        return self._programs[key]
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """A legal launch, with the way back from its arguments to the user's values."""
+
+    launch: Launch
+    bound: dict[str, Bound]
+
+
+class Configuration:
+    """The plan under one choice. Each part is worked out when it is first asked for."""
+
+    def __init__(self, resolver: Resolver, choice: Choice) -> None:
+        self.resolver = resolver
+        self.plan = resolver.plan
+        self.choice = choice
+        self.notes: list[str] = []
+        self.built_now = False
+        self.scope = Scope(self.plan, choice, resolver.memo)
+        self.scope.derived = {
+            "global_size": lambda: math.prod(self._sizes(self.plan.pad).global_size),
+            "local_size": lambda: math.prod(self.local_size() or ()),
+            "num_groups": lambda: math.prod(self._sizes(True).num_groups or ()),
+        }
+
+    @cached_property
+    def program(self) -> Program:
+        macros = {name: c_text(name, self.scope.named(name)) for name in self.plan.defines}
+        return self.resolver.program(macros)
+
+    @cached_property
+    def build(self) -> Build:
+        self.built_now = programs.remembered(self.resolver.device, self.program) is None
+        return programs.build(self.resolver.device, self.program)
+
+    @cached_property
+    def signature(self) -> Signature:
+        signature = choose_kernel(self.build, self.plan.kernel)
+        self.resolver.kernel_name = signature.name
+        return signature
+
+    @property
+    def rules(self) -> GroupRules:
+        return GroupRules.of(self.resolver.device, self.signature, self.program)
+
+    def global_size(self) -> Shape:
+        """Before padding."""
+
+        def compute() -> Shape:
+            if self.plan.global_size is None and "global" not in self.choice:
+                return self._inferred_global_size()
+            value = self.scope.chosen("global", lambda: self._shapes(self.plan.global_size))
+            return to_shape(value, "--global")
+
+        size: Shape = self.scope.once("--global", compute)
+        return size
+
+    def given_local_size(self) -> Shape | None:
+        """As `--local` or the choice has it."""
+
+        def options() -> Any:
+            value = self._shapes(self.plan.local_size)
+            return self._sensible_sizes() if isinstance(value, str) and value == "auto" else value
+
+        def compute() -> Shape | None:
+            value = self.scope.chosen("local", options)
+            return None if value is None else to_shape(value, "--local")
+
+        size: Shape | None = self.scope.once("--local", compute)
+        return size
+
+    def local_size(self) -> Shape | None:
+        """None leaves it to the runtime."""
+        size: Shape | None = self.scope.once(
+            "local size", lambda: self.given_local_size() or self._picked_local_size()
+        )
+        return size
+
+    @cached_property
+    def ndrange(self) -> NDRange:
+        offset = self.scope.evaluate(self.plan.offset)
+        # The global size comes first, so that its expression may use a picked local size.
+        return NDRange.of(
+            self.global_size(),
+            self.local_size(),
+            None if offset is None else to_shape(offset, "--offset"),
+            self.plan.pad,
+        )
+
+    @cached_property
+    def prepared(self) -> Prepared:
+        """Raises the Error that keeps this configuration from launching."""
+        signature = self.signature
+        self._check_names()
+        check_extent(self.ndrange, self.resolver.device)
+        if self.ndrange.local_size and min(self.ndrange.local_size, default=0) < 1:
+            self.rules.check(self.ndrange)
+        values = {p.name: self.value(p) for p in signature.parameters}
+        given = {name: value for name, value in values.items() if value is not MISSING}
+        bound = self.resolver.binder.bind(signature, given, self.scope.known_names())
+        timeout_s = self.scope.number(self.plan.timeout, "--timeout", least=0.001)
+        launch = Launch(
+            self.resolver.device,
+            self.program,
+            signature,
+            self.ndrange,
+            tuple(each.argument for each in bound),
+            timeout_s or DEFAULT_TIMEOUT_S,
+        )
+        check_launch(launch)
+        self.notes += [*self.program.notes, *(each.note for each in bound if each.note)]
+        return Prepared(launch, {each.parameter.name: each for each in bound})
+
+    def value(self, parameter: Parameter) -> Any:
+        """What the user gave for a parameter, or MISSING. A Python builtin is never it."""
+        name, plan = parameter.name, self.plan
+        if name in plan.outs:
+            shape = self.scope.evaluate(plan.outs[name])
+            size = self.global_size()[::-1] if shape is None else to_shape(shape, f"--out {name}")
+            if min(size, default=1) < 0:
+                raise OptionError(f"--out {name} has the negative shape {size}.")
+            return NewArray(size)
+        if name in plan.args:
+            return self.scope.argument(name)
+        if name in plan.lets:
+            return self.scope.named(name)
+        return plan.variables.get(name, MISSING)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The sizes and every `-D` and `--let` name, as far as they can be worked out."""
+        getters = {"global": self.global_size, "local": self.given_local_size}
+        params = {}
+        for name in (*getters, *self.plan.defines, *self.plan.lets):
+            try:
+                params[name] = _plain(
+                    getters[name]() if name in getters else self.scope.named(name)
+                )
+            except (OptionError, BuildError):
+                params[name] = None
+        if "ndrange" in vars(self):
+            params["local"] = self.ndrange.local_size
+        return params
+
+    @property
+    def kept_plan(self) -> Plan:
+        """The plan for a result to hold: on this device, and with only the variables it uses."""
+        plan = self.plan
+        # Other choices of macros may give other parameters, so any word of the source counts.
+        used = plan.names_read | set(re.findall(r"\w+", self.program.text))
+        variables = {n: v for n, v in plan.variables.items() if n in used and n not in plan.outs}
+        return replace(plan, device=self.resolver.device, variables=variables)
+
+    @property
+    def work(self) -> Work:
+        number = self.scope.number
+        return Work(number(self.plan.bytes, "--bytes"), number(self.plan.flops, "--flops"))
+
+    def _shapes(self, given: Any) -> Any:
+        return spread_choices(self.scope.evaluate(given))
+
+    def _sizes(self, with_local: bool) -> NDRange:
+        size, local = self.global_size(), self.local_size() if with_local else None
+        ndrange = NDRange.of(size, local, pad=self.plan.pad)
+        if local and (len(local) != len(size) or min(local) < 1):
+            self.rules.check(ndrange)
+        return ndrange
+
+    def _sensible_sizes(self) -> list[Shape]:
+        device, size = self.resolver.device, self.global_size()
+        check_extent(NDRange.of(size), device)
+        if self.plan.defines and "reqd_work_group_size" not in self.program.text:
+            # Listing a sweep should not wait for a build of every set of macros.
+            limit = device.max_work_group_size
+            rules = GroupRules(device, Signature("", (), limit, limit, 1, None, 0, 0))
+        else:
+            rules = self.rules
+        return rules.sensible(size, self.plan.pad)
+
+    def _picked_local_size(self) -> Shape | None:
+        reason = self.plan.needs_groups
+        if not reason and not self.signature.required_local_size:
+            return None
+        try:
+            size = self.global_size()
+        except Circular:  # --global is written in terms of local_size.
+            size = (2**20,)
+        check_extent(NDRange.of(size), self.resolver.device)
+        picked = self.rules.pick(size, self.plan.pad)
+        why = (
+            "the kernel requires it"
+            if self.signature.required_local_size
+            else f"{reason} needs one"
+        )
+        self.notes.append(f"Picked local size {wording.shape_option(picked)}, because {why}.")
+        return picked
+
+    def _inferred_global_size(self) -> Shape:
+        shapes = {}
+        for parameter in self.signature.parameters:
+            is_array = parameter.kind in ("buffer", "image")
+            if parameter.name in self.plan.outs and self.plan.outs[parameter.name] is None:
+                continue
+            if parameter.name in self.plan.args and not is_array:
+                continue
+            value = self.value(parameter)
+            if value is MISSING and parameter.kind != "sampler":
+                raise NoGlobalSize(f"there is no global size, and {parameter.name} has no value.")
+            if is_array and value is not None:
+                shapes[parameter.name] = _element_shape(parameter, value)
+        distinct = set(shapes.values())
+        if len(distinct) != 1 or not 1 <= len(shape := distinct.pop()) <= 3:
+            found = ", ".join(f"{name} {shape}" for name, shape in shapes.items()) or "none"
+            raise NoGlobalSize(
+                f"there is no global size, and the arrays do not share one shape ({found})."
+            )
+        self.notes.append(
+            f"Inferred global size {wording.shape_option(shape[::-1])} "
+            f"from the shape of {wording.listing(shapes)}."
+        )
+        return shape[::-1]
+
+    def _check_names(self) -> None:
+        plan, signature = self.plan, self.signature
+        kinds = {parameter.name: parameter.kind for parameter in signature.parameters}
+        uses = {
+            "--arg": plan.args,
+            "--out": plan.outs,
+            "--expect": plan.expected,
+            "--show": plan.show,
+        }
+        problems = []
+        for option, names in uses.items():
+            for name in names:
+                if name not in kinds:
+                    problems.append(
+                        f"{option} {name}: {signature.name} has no such parameter."
+                        f"{wording.did_you_mean(name, kinds)}"
+                    )
+                elif option in ("--expect", "--show") and kinds[name] not in ("buffer", "image"):
+                    problems.append(
+                        f"{option} {name}: only a __global array or an image has a result."
+                    )
+        if problems:
+            raise ArgumentError(*problems, f"The kernel is {signature.declaration}.")
+
+
+def choose_kernel(build: Build, name: str | None) -> Signature:
+    kernels = {signature.name: signature for signature in build.signatures}
+    if not kernels:
+        raise BuildError(
+            "the source has no kernel.", "A kernel starts with: __kernel void name(...)"
+        )
+    if name is None and len(kernels) == 1:
+        return build.signatures[0]
+    if name in kernels:
+        return kernels[name]
+    problem = (
+        f"the source has {len(kernels)} kernels."
+        if name is None
+        else f"the source has no kernel {name}.{wording.did_you_mean(name, kernels)}"
+    )
+    raise OptionError(problem, f"Choose with --kernel: {wording.listing(kernels, 'or')}.")
+
+
+def _element_shape(parameter: Parameter, value: Any) -> Shape:
+    """The shape of an array in the parameter's elements: (n, 4) floats are n float4s."""
+    if isinstance(value, NewArray):
+        return value.shape
+    try:
+        array = packing.to_array(value)
+    except Misfit:
+        return ()
+    if parameter.type is None:
+        return array.shape[: 3 if parameter.spelling == "image3d_t" else 2]
+    shape, inner = array.shape, parameter.type.dtype.shape
+    if not inner or not shape or array.dtype.names or array.dtype.kind == "c":
+        return shape
+    if len(shape) > len(inner) and shape[-1] <= inner[-1]:
+        return shape[: -len(inner)]
+    return (*shape[:-1], shape[-1] // math.prod(inner))
+
+
+def _plain(value: Any) -> Any:
+    """A value that can stand in a table and in JSON; data is only described."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, tuple) and len(value) <= 16:
+        return tuple(map(_plain, value))
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype}{list(value.shape)}"
+    return (
+        str(value)
+        if isinstance(value, numbers.Number)
+        else getattr(value, "__name__", type(value).__name__)
+    )

@@ -1,0 +1,200 @@
+"""Evaluates a plan's names for one choice, each when it is first needed."""
+
+import builtins
+import math
+import numbers
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from clexplore.model import wording
+from clexplore.model.errors import Error, OptionError
+from clexplore.model.ndrange import Shape
+from clexplore.planning.formula import Formula, is_choices
+from clexplore.planning.plan import Choice, Plan
+
+Memo = dict[Formula, tuple[dict[str, Any], Any]]
+"""Each formula's latest inputs and result."""
+
+MISSING: Any = object()
+
+
+@dataclass
+class Undecided(Exception):
+    """Something has choices, and none has been made."""
+
+    axis: str
+    options: Sequence[Any]
+
+
+class Circular(Exception):
+    """A name is needed to compute itself."""
+
+
+class Scope:
+    """`derived` gives further names, such as `local_size`, that the caller computes."""
+
+    def __init__(self, plan: Plan, choice: Choice, memo: Memo) -> None:
+        self.plan = plan
+        self.choice = choice
+        self.derived: dict[str, Callable[[], Any]] = {}
+        self._memo = memo
+        self._values: dict[str, Any] = {}
+        self._open: set[str] = set()
+
+    def once(self, key: str, compute: Callable[[], Any]) -> Any:
+        if key not in self._values:
+            if key in self._open:
+                raise Circular
+            self._open.add(key)
+            try:
+                self._values[key] = compute()
+            finally:
+                self._open.discard(key)
+        return self._values[key]
+
+    def chosen(self, axis: str, options: Callable[[], Any]) -> Any:
+        """The choice made for an axis, or else its value, which must then be a single one."""
+        if axis in self.choice:
+            return self.choice[axis]
+        value = options()
+        if not is_choices(value):
+            return value
+        if not value:
+            raise OptionError(f"the choices for {axis} are empty. Give at least one.")
+        raise Undecided(axis, value)
+
+    def named(self, name: str) -> Any:
+        """A `--let` or `-D` value."""
+        given = self.plan.lets.get(name, self.plan.defines.get(name))
+        return self.once(name, lambda: self.chosen(name, lambda: self.evaluate(given)))
+
+    def argument(self, name: str) -> Any:
+        return self.once(f"--arg {name}", lambda: self.evaluate(self.plan.args[name]))
+
+    def lookup(self, name: str) -> Any:
+        """A name's value, or MISSING. Within its own definition, a name means the outer one."""
+        plan = self.plan
+        sources: list[tuple[bool, Callable[[], Any]]] = [
+            (name in plan.lets or name in plan.defines, lambda: self.named(name)),
+            (name in self.derived, lambda: self.derived[name]()),
+            (name in plan.variables, lambda: plan.variables[name]),
+            (name in plan.args, lambda: self.argument(name)),
+        ]
+        for is_there, get in sources:
+            try:
+                if is_there:
+                    return get()
+            except Circular:
+                continue
+        return np if name == "np" else MISSING
+
+    def evaluate(self, given: Any, first: Callable[[str], Any] | None = None) -> Any:
+        """A formula's result, computed again only when one of its inputs has changed.
+
+        So `rng.random(n)` makes new data for each n, and not for each local size.
+        `first` may answer for a name before the scope does, or give MISSING.
+        """
+        if not isinstance(given, Formula):
+            return given
+        inputs = {}
+        for name in given.names:
+            value = first(name) if first else MISSING
+            value = self.lookup(name) if value is MISSING else value
+            if value is not MISSING:
+                inputs[name] = value
+        if given in self._memo and _same_inputs(self._memo[given][0], inputs):
+            return self._memo[given][1]
+        self._memo.pop(given, None)
+        try:
+            result = given.compute(inputs)
+        except Error:
+            raise
+        except (Exception, SystemExit) as error:
+            raise self._explain(given, error) from None
+        self._memo[given] = (inputs, result)
+        return result
+
+    def number(self, given: Any, option: str, least: float = 0) -> float | None:
+        """A finite number of at least `least`, or None if the option was not given."""
+        if given is None:
+            return None
+        value = self.evaluate(given)
+        if (
+            not isinstance(value, int | float | np.integer | np.floating)
+            or not least <= value < 1e300
+        ):
+            raise OptionError(f"{option} needs a number, {least:g} or more, not {_brief(value)}.")
+        return float(value)
+
+    def count(self, given: Any, option: str) -> int | None:
+        value = self.number(given, option, least=1)
+        if value is not None and not value.is_integer():
+            raise OptionError(f"{option} needs a whole number, not {value}.")
+        return None if value is None else int(value)
+
+    def known_names(self) -> list[str]:
+        plan = self.plan
+        names = [*plan.lets, *plan.defines, *plan.variables]
+        return [name for name in names if not name.startswith("_")]
+
+    def _explain(self, formula: Formula, error: BaseException) -> OptionError:
+        name = error.name if isinstance(error, NameError) else None
+        if name not in formula.names:
+            return OptionError(f"{formula} failed: {type(error).__name__}: {error}")
+        if name in (*self.derived, *self.plan.lets, *self.plan.defines):
+            return OptionError(f"{formula} uses {name}, which depends on this very value.")
+        near = wording.did_you_mean(name, [*self.known_names(), *self.derived, *dir(builtins)])
+        return OptionError(
+            f"{formula} uses {name}, which is not defined.{near}",
+            f"Run the cell that defines it, or add --let {name}=...",
+        )
+
+
+def _same_inputs(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    def same(one: Any, other: Any) -> bool:
+        is_plain = type(one) is type(other) and isinstance(one, numbers.Number | str)
+        return one is other or (is_plain and one == other)
+
+    return first.keys() == second.keys() and all(same(first[k], second[k]) for k in first)
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"an array of shape {value.shape}"
+    return "a huge integer" if isinstance(value, int) and abs(value) > 1e40 else repr(value)[:60]
+
+
+def spread_choices(value: Any) -> Any:
+    """`([8, 16], 4)` means the choices `[(8, 4), (16, 4)]`."""
+    if isinstance(value, tuple) and any(map(is_choices, value)):
+        parts = [part if is_choices(part) else [part] for part in value]
+        if math.prod(len(part[: 10**6]) for part in parts) > 10**6:
+            raise OptionError("a shape has over a million choices. Give fewer.")
+        return list(product(*parts))
+    return value
+
+
+def to_shape(value: Any, option: str) -> Shape:
+    """An integer or a tuple of them, as a tuple."""
+
+    def whole(size: Any) -> int:
+        if isinstance(size, float | np.floating) and float(size).is_integer():
+            size = int(size)
+        if isinstance(size, bool) or abs(operator.index(size)) >= 2**64:
+            raise TypeError
+        return operator.index(size)
+
+    try:
+        return tuple(map(whole, value if isinstance(value, tuple) else (value,)))
+    except TypeError:
+        hint = "Use // to divide." if isinstance(value, float) else "Write 1024 or (64, 64)."
+        if isinstance(value, np.ndarray):
+            hint = "Use .size or .shape for its extent, or list(...) to make it choices."
+        raise OptionError(
+            f"{option} needs an integer or a tuple of integers, not {_brief(value)}.", hint
+        ) from None

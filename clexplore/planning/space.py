@@ -1,0 +1,154 @@
+"""Lists the configurations that a plan's choices make."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from clexplore.model.errors import Error, OptionError
+from clexplore.planning.plan import Choice
+from clexplore.planning.resolver import Configuration, Resolver
+from clexplore.planning.scope import Undecided
+
+MAX_CONFIGURATIONS = 10_000
+_MAX_BEFORE_PRUNING = 250_000
+_MOST_TO_TRY = 32
+
+
+@dataclass(frozen=True)
+class Space:
+    choices: list[Choice]
+    axes: tuple[str, ...]
+    """Empty if the plan has no choices."""
+
+    def options(self, axis: str) -> list[Any]:
+        """The values that an axis takes, in order, each once."""
+        found = {choice_key({axis: c[axis]}): c[axis] for c in self.choices if axis in c}
+        return list(found.values())
+
+
+def choice_key(choice: Choice) -> tuple[Any, ...]:
+    """Hashable even where a choice is an array."""
+
+    def key(value: Any) -> Any:
+        return value if isinstance(value, int | float | str | np.number) else _tuple_key(value)
+
+    def _tuple_key(value: Any) -> Any:
+        return tuple(map(key, value)) if isinstance(value, tuple) else ("object", id(value))
+
+    return tuple((axis, key(choice[axis])) for axis in sorted(choice))
+
+
+def _decide(configuration: Configuration) -> None:
+    """Touch all that may have choices. One that does raises Undecided."""
+    plan, scope = configuration.plan, configuration.scope
+    steps = [lambda name=name: scope.named(name) for name in (*plan.lets, *plan.defines)]
+    if plan.global_size is not None:
+        steps.append(configuration.global_size)  # type: ignore[arg-type]
+    for step in (*steps, configuration.given_local_size):
+        # The error comes again when the configuration is tried, and becomes its row.
+        with contextlib.suppress(Error):
+            step()
+
+
+def first_choice(resolver: Resolver, given: Choice | None = None) -> Choice:
+    """`given`, completed with the first value of every other axis."""
+    choice = dict(given or {})
+    while True:
+        try:
+            _decide(resolver.at(choice))
+        except Undecided as undecided:
+            choice[undecided.axis] = undecided.options[0]
+        else:
+            return choice
+
+
+def explore_space(resolver: Resolver) -> Space:
+    """Choices may depend on one another, so they are found by walking, not by a product."""
+    plan = resolver.plan
+    limit = _MAX_BEFORE_PRUNING if plan.where else MAX_CONFIGURATIONS
+    axes: dict[str, None] = {}
+
+    def walk(choice: Choice, breadth: int) -> Iterator[Choice]:
+        configuration = resolver.at(choice)
+        try:
+            _decide(configuration)
+        except Undecided as undecided:
+            axis, options = undecided.axis, undecided.options
+        else:
+            if all(_holds(configuration, condition) for condition in plan.where):
+                yield choice
+            return
+        axes[axis] = None
+        breadth *= len(options[: limit + 1])
+        if breadth > limit:
+            raise _too_many()
+        for option in options:
+            yield from walk({**choice, axis: option}, breadth)
+
+    choices = []
+    for choice in walk({}, 1):
+        choices.append(choice)
+        if len(choices) > MAX_CONFIGURATIONS:
+            raise _too_many()
+    if not choices:
+        raise OptionError("--where leaves no configuration to run.", "Loosen the condition.")
+    return Space(choices, tuple(axes))
+
+
+def _holds(configuration: Configuration, condition: Any) -> bool:
+    value = configuration.scope.evaluate(condition)
+    if np.ndim(value):
+        raise OptionError(f"{condition} must be true or false, not an array.")
+    return bool(value)
+
+
+def _too_many() -> OptionError:
+    return OptionError(
+        f"the sweep has more than {MAX_CONFIGURATIONS:,} configurations, which is the limit.",
+        f"Give fewer choices, or prune up to {_MAX_BEFORE_PRUNING:,} with --where.",
+    )
+
+
+def problem_axes(resolver: Resolver, space: Space) -> tuple[str, ...]:
+    """The axes that change the job, as opposed to the way it is done.
+
+    `--global` and `--let` set the job, and `--local` and `-D` the way. The exceptions are a
+    `--let` that only tunes `--local` or a macro, and a `-D` that changes the amount of data.
+    """
+    plan = resolver.plan
+    tuning = plan.depends(plan.local_size) | plan.depends(plan.defines)
+    feeds_data = plan.depends(plan.args) | plan.depends(plan.lets)
+
+    def data_bytes(axis: str, value: Any) -> int:
+        scope = resolver.at({**space.choices[0], axis: value}).scope
+        try:
+            values = [*map(scope.argument, plan.args), *map(scope.named, plan.lets)]
+        except (Error, Undecided):
+            return 0
+        return sum(value.nbytes for value in values if isinstance(value, np.ndarray))
+
+    def scales_data(axis: str) -> bool:
+        options = space.options(axis)
+        if axis not in feeds_data:
+            return False
+        small, large = sorted(data_bytes(axis, value) for value in (options[0], options[-1]))
+        return small > 0 and large >= 1.5 * small
+
+    return tuple(
+        axis
+        for axis in space.axes
+        if axis == "global" or (axis in plan.lets and axis not in tuning) or scales_data(axis)
+    )
+
+
+def first_legal(resolver: Resolver, space: Space) -> Configuration:
+    """The first configuration that can be launched; or the very first, which says why not."""
+    for choice in space.choices[:_MOST_TO_TRY]:
+        configuration = resolver.at(choice)
+        with contextlib.suppress(Error):
+            if configuration.prepared:
+                return configuration
+    return resolver.at(space.choices[0])

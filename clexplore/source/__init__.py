@@ -1,0 +1,1 @@
+"""OpenCL C as text: cleaning, includes, parsing and compiler messages."""

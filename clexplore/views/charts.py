@@ -1,0 +1,158 @@
+"""Curves and heat maps of kernel times."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from markupsafe import Markup
+
+from clexplore.model import wording
+from clexplore.model.timing import Timing
+from clexplore.views import svg
+
+
+@dataclass(frozen=True)
+class Mark:
+    """One configuration on a chart."""
+
+    label: str
+    timing: Timing | None = None
+    failure: str = ""
+    """Why there is no time. With neither, it is still to be measured."""
+    is_best: bool = False
+    is_current: bool = False
+
+    @property
+    def tip(self) -> str:
+        if self.timing is None:
+            return f"{self.label}: {self.failure or 'not measured yet'}"
+        median, spread = wording.duration(self.timing.median_ns), self.timing.spread
+        return f"{self.label}: {median} ±{spread:.1%}"
+
+
+@dataclass(frozen=True)
+class Curves:
+    title: str
+    x_label: str
+    ticks: Mapping[float, str]
+    series: Mapping[str, Mapping[float, Mark]]
+    log_x: bool = False
+    baseline_ns: float | None = None
+    y_label: str = "kernel time"
+
+    def y_axis(self) -> svg.Axis:
+        timings = [m.timing for marks in self.series.values() for m in marks.values() if m.timing]
+        medians = [max(t.median_ns, 1) for t in timings] + [*filter(None, [self.baseline_ns])]
+        if not medians:
+            return svg.Axis(0, 1, self.y_label, {})
+        # One wild interval must not flatten the rest.
+        tops = [min(t.interval_ns[1], 1.5 * t.median_ns) for t in timings]
+        low, high = min(medians), max([*medians, *tops])
+        if high > 12 * low:
+            return svg.time_axis(low / 1.6, high * 1.3, self.y_label, log=True)
+        return svg.time_axis(0, high * 1.12, self.y_label)
+
+    def draw(self, width: float = 440, height: float = 220) -> Markup:
+        low, high = min(self.ticks), max(self.ticks)
+        if self.log_x:
+            room = max((high / low) ** 0.05, 1.05)
+            low, high = low / room, high * room
+        else:
+            low, high = low - max((high - low) * 0.05, 0.4), high + max((high - low) * 0.05, 0.4)
+        x_axis = svg.Axis(low, high, self.x_label, self.ticks, self.log_x)
+        plot = svg.Plot(self.title, x_axis, self.y_axis(), width, height)
+        if self.baseline_ns:
+            y = plot.y(self.baseline_ns)
+            plot.line(plot.left, y, plot.right, y, svg.PURPLE, stroke_dasharray="5 3")
+            plot.text(plot.right, y - 8, "baseline", "end", fill=svg.PURPLE)
+        for colour, marks in zip(svg.PALETTE, self.series.values(), strict=False):
+            line = [
+                (plot.x(x), plot.y(m.timing.median_ns))
+                for x, m in sorted(marks.items())
+                if m.timing
+            ]
+            plot.polyline(line, colour, stroke_width=1.5, opacity=0.7)
+            for x, mark in marks.items():
+                _draw_mark(plot, plot.x(x), mark, colour)
+        if len(self.series) > 1:
+            plot.legend_below(list(zip(self.series, svg.PALETTE, strict=False)))
+        return plot.markup()
+
+
+def _draw_mark(plot: svg.Plot, x: float, mark: Mark, colour: str) -> None:
+    if mark.is_current:
+        plot.line(x, plot.top, x, plot.bottom, svg.ORANGE, stroke_dasharray="2 3")
+    if mark.timing is None:
+        if mark.failure:
+            plot.text(x, plot.bottom - 8, "✗", "middle", fill=svg.RED, tip=mark.tip)
+        return
+    low, high = (min(max(plot.y(end), plot.top), plot.bottom) for end in mark.timing.interval_ns)
+    y = plot.y(mark.timing.median_ns)
+    plot.add(
+        "path", d=f"M{x - 3:.1f} {low:.1f}h6m-3 0V{high:.1f}m-3 0h6", stroke=colour, fill="none"
+    )
+    if mark.is_best:
+        plot.dot(x, y, 6.5, "none", stroke=svg.GREEN, stroke_width=1.5)
+    radius, fill = (4.5, svg.ORANGE) if mark.is_current else (3, colour)
+    plot.dot(x, y, radius, fill, tip=mark.tip, data_point=mark.label)
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    title: str
+    x_label: str
+    y_label: str
+    columns: Sequence[str]
+    rows: Sequence[str]
+    cells: Mapping[tuple[int, int], Mark]
+    """By (column, row)."""
+
+    def draw(self, width: float = 440, height: float = 220) -> Markup:
+        def axis(labels: Sequence[str], title: str) -> svg.Axis:
+            return svg.Axis(-0.5, len(labels) - 0.5, title, dict(enumerate(labels)))
+
+        times = [max(mark.timing.median_ns, 1) for mark in self.cells.values() if mark.timing]
+        low, high = min(times, default=1), max(times, default=1)
+        # A narrow range is not stretched over all the colours, or noise would look like a result.
+        high = max(high, 1.5 * low)
+        axes = axis(self.columns, self.x_label), axis(self.rows, self.y_label)
+        plot = svg.Plot(self.title, *axes, width, height, grid=False, right=70)
+        across = (plot.right - plot.left) / len(self.columns)
+        down = (plot.bottom - plot.top) / len(self.rows)
+        outlines = []
+        for (column, row), mark in self.cells.items():
+            x, y = plot.x(column), plot.y(row)
+            box = (x - across / 2 + 0.5, y - down / 2 + 0.5, across - 1, down - 1)
+            if mark.timing:
+                time = max(mark.timing.median_ns, 1)
+                fill, ink = svg.shade(math.log(time / low) / math.log(high / low))
+                plot.rect(*box, fill, rx=2, tip=mark.tip, data_point=mark.label)
+                words = "★ " * mark.is_best + wording.duration(time) * (across > 62)
+                if down >= 12 and words:
+                    plot.text(
+                        x, y, words.strip(), "middle", fill=ink, font_size=10, pointer_events="none"
+                    )
+            else:
+                plot.rect(*box, svg.INK, rx=2, opacity=0.07, tip=mark.tip)
+                if mark.failure and down >= 10:
+                    plot.text(x, y, "✗", "middle", fill=svg.RED, pointer_events="none")
+            outlines += [box] * mark.is_current
+        for box in outlines:
+            plot.rect(*box, "none", rx=2, stroke=svg.ORANGE, stroke_width=2.5)
+        if times:
+            _draw_key(plot, low, high)
+        return plot.markup()
+
+
+def _draw_key(plot: svg.Plot, low: float, high: float) -> None:
+    steps, x = 16, plot.right + 10
+    step = (plot.bottom - plot.top) / steps
+    for index in range(steps):
+        plot.rect(
+            x, plot.bottom - (index + 1) * step, 8, step + 0.5, svg.shade(index / (steps - 1))[0]
+        )
+    for y, time in ((plot.bottom - 5, low), (plot.top + 5, high)):
+        plot.text(x + 12, y, wording.duration(time), opacity=0.75, font_size=10)
+
+
+Chart = Curves | HeatMap

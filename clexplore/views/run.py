@@ -1,0 +1,171 @@
+"""The report under a cell that launched once."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+from clexplore.model import wording
+from clexplore.model.findings import Finding, Verification
+from clexplore.model.program import Diagnostic
+from clexplore.model.run import Run
+from clexplore.model.timing import FEWEST_FOR_INTERVAL, Timing
+from clexplore.views import arrays, comparison, inspection
+from clexplore.views.blocks import (
+    Block,
+    Facts,
+    Header,
+    Listing,
+    Message,
+    Picture,
+    Preformatted,
+    Row,
+    Section,
+    Stat,
+    Stats,
+    Table,
+    Tone,
+)
+
+_PRINTED_LINES, _PRINTED_CHARACTERS = 100, 20_000
+_WARNINGS_SHOWN = 4
+_STOPPED = {
+    "tight": "sampled until it was tight",
+    "budget": "sampled until the time budget ended",
+    "cap": "sampled up to the most launches allowed",
+    "repeat": "launches set by --repeat",
+    "dropped": "dropped early as clearly slower",
+}
+
+
+def report(run: Run) -> Iterator[Block]:
+    yield Header(run.kernel_name, f"on {run.device.label}", *verdict(run))
+    if run.timing:
+        yield Stats([*time_stats(run, run.timing), *overhead_stats(run)])
+    yield Facts(list(_facts(run)))
+    yield from problems(run)
+    yield from cautions(run)
+    yield from (finding_message(finding) for finding in run.findings if finding.is_advice)
+    yield from compiler_warnings(run.warnings)
+    yield from (Message("note", note) for note in run.notes)
+    if run.comparison:
+        yield Section("Against the baseline", list(comparison.body(run.comparison)))
+    yield from inspection.sections(run)
+    if run.printed:
+        yield Section("Printed", [Preformatted(first_lines(run.printed))])
+    yield from shown(run)
+
+
+def shown(run: Run) -> Iterator[Block]:
+    names = [name for name in run.shown if name in run.outputs or name in run.outputs.unchanged]
+    if names:
+        yield Row([arrays.shown(name, run.outputs[name]) for name in names])
+
+
+def verdict(run: Run) -> tuple[str, Tone]:
+    kinds = [finding.kind for finding in run.findings if not finding.is_advice]
+    if set(kinds) == {"not-checked"}:
+        return "could not be checked", "warn"
+    if kinds:
+        return ", ".join(dict.fromkeys(kind.replace("-", " ") for kind in kinds)), "bad"
+    return ("correct", "good") if run.verifications else ("ran; result not verified", "note")
+
+
+def time_stats(run: Run, timing: Timing) -> list[Stat]:
+    median = wording.duration(timing.median_ns)
+    if run.device.is_simulator:
+        return [Stat("simulation time", median, "not the speed of any device", major=True)]
+    count = len(timing.samples_ns)
+    detail = f"±{timing.spread:.1%}, median of {count:,} launches" if count > 1 else "one launch"
+    stats = [Stat("kernel time, cold" if timing.cold else "kernel time", median, detail, True)]
+    for rate in run.work.rates(timing):
+        is_bytes = rate.endswith("B/s")
+        stats.append(Stat("bandwidth" if is_bytes else "arithmetic", rate, "", major=True))
+    return stats
+
+
+def overhead_stats(run: Run) -> list[Stat]:
+    def transfer(kind: str, nanoseconds: int) -> Stat:
+        size = sum(event.nbytes for event in run.events if event.kind == kind)
+        if not size:
+            return Stat(kind, "none")
+        return Stat(kind, wording.duration(nanoseconds), wording.byte_size(size))
+
+    costs = run.overheads
+    return [
+        Stat("build", "cached" if costs.build_ns is None else wording.duration(costs.build_ns)),
+        Stat("first launch", wording.duration(costs.first_launch_ns), "wall clock"),
+        transfer("upload", costs.upload_ns),
+        transfer("download", costs.download_ns),
+    ]
+
+
+def exactness(timing: Timing) -> str:
+    low, high = map(wording.duration, timing.interval_ns)
+    if len(timing.samples_ns) >= FEWEST_FOR_INTERVAL:
+        interval = f"95% interval {low} to {high}"
+    else:
+        interval = "too few launches for a 95% interval"
+    resolution = wording.duration(timing.resolution_ns)
+    return f"{interval}; {_STOPPED[timing.stopped]}; timer resolution {resolution}"
+
+
+def _facts(run: Run) -> Iterator[tuple[str, str]]:
+    yield "NDRange", f"{run.ndrange.dimensions}-D, {run.ndrange}"
+    if run.timing and not run.device.is_simulator:
+        yield "Timing", exactness(run.timing)
+    yield from (("Result", v.message) for v in run.verifications if v.passed)
+    if run.outputs and not run.verifications:
+        yield "Wrote", wording.listing(run.outputs)
+
+
+def problems(run: Run) -> Iterator[Block]:
+    """All that makes the run not ok."""
+    failures = [verification for verification in run.verifications if not verification.passed]
+    yield from map(wrong_result, failures)
+    told = {failure.message for failure in failures}
+    for finding in run.findings:
+        if not finding.is_advice and finding.message not in told:
+            yield finding_message(finding)
+
+
+def cautions(run: Run) -> Iterator[Block]:
+    if run.timing and not run.device.is_simulator:
+        yield from (Message("warn", warning) for warning in run.timing.warnings)
+
+
+def wrong_result(failure: Verification) -> Message:
+    if failure.where is None:
+        return Message("bad", failure.message)
+    rows = [
+        [f"{failure.subject}[{', '.join(map(str, each.index))}]", each.got, each.expected]
+        for each in failure.differences
+    ]
+    table = Table(["element", "got", "expected"], rows, numeric=(1, 2))
+    picture = Picture(partial(arrays.wrong_map, failure.subject, failure.where, failure.shape))
+    return Message("bad", failure.message, details=[Row([table, picture])])
+
+
+def finding_message(finding: Finding, *pictures: Block) -> Message:
+    tone: Tone = "warn" if finding.is_advice or finding.kind == "not-checked" else "bad"
+    listing = [Listing(finding.excerpts)] if finding.excerpts else []
+    return Message(tone, finding.message, finding.remedy, [*listing, *pictures])
+
+
+def compiler_warnings(warnings: Iterable[Diagnostic]) -> Iterator[Block]:
+    messages = [
+        Message("warn", w.lines()[0], w.hint, [Listing([w.excerpt])] if w.excerpt else [])
+        for w in warnings
+    ]
+    yield from messages[:_WARNINGS_SHOWN]
+    if rest := messages[_WARNINGS_SHOWN:]:
+        yield Section(wording.count(len(rest), "more warning"), rest[:50], folded=True)
+
+
+def first_lines(printed: str) -> str:
+    """As much of a kernel's text as is worth showing, and how much more there was."""
+    trailer = re.search(r"… ([\d,]+) more lines? left out\n\Z", printed)
+    lines = printed[: trailer.start() if trailer else None].splitlines()
+    kept = "\n".join(lines[:_PRINTED_LINES])[:_PRINTED_CHARACTERS]
+    left_out = max(len(lines) - kept.count("\n") - 1, 0)
+    left_out += int(trailer[1].replace(",", "")) if trailer else 0
+    return f"{kept}\n… {wording.count(left_out, 'more line')} left out" if left_out else kept
