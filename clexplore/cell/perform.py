@@ -40,11 +40,11 @@ def perform(request: Request, progress: Progress | None = None) -> Outcome:
     with runtimes.device_lock:
         configuration = resolver.at(first_choice(resolver))
         needs = _needs(configuration) if request.plan.global_size is None else []
-        if needs and request.explore:
+        if needs and request.plan.explore:
             raise OptionError("--explore needs a launch, which still needs:", *needs)
         if needs or request.no_launch:
             return _build_only(request, configuration, needs)
-        if configuration.choice and not request.explore:
+        if configuration.choice and not request.plan.explore:
             space = explore_space(resolver)
             sweep = pipeline.run_sweep(resolver, space, progress)
             built = (_kernels(resolver.at(choice)) for choice in space.choices)

@@ -26,7 +26,6 @@ _CROSSED = re.compile(r"(?<![\w.])[1-9]\d*(?:\s*[xX]\s*\d+)+(?![\w.])")
 class Request:
     plan: Plan
     keep_as: str | None
-    explore: bool
     no_launch: bool
     quiet: bool
     exercise: Formula | None
@@ -91,14 +90,15 @@ def make_request(
         watch=shape("--watch"),
         slice_ms=python("--slice"),
         inspect=inspected_views(words("--inspect")),
+        explore=bool(texts["--explore"]),
     )
     keep_as = word("--as")
     if keep_as is not None and (not keep_as.isidentifier() or keyword.iskeyword(keep_as)):
         raise OptionError(f"--as needs a name for a Python variable, and {keep_as!r} is not one.")
     if texts["--explore"] and texts["--no-launch"]:
         raise OptionError("--explore launches the kernel, and --no-launch forbids it. Keep one.")
-    explore, no_launch, quiet = (bool(texts[f]) for f in ("--explore", "--no-launch", "--quiet"))
-    return Request(plan, keep_as, explore, no_launch, quiet, python("--exercise"))
+    no_launch, quiet = bool(texts["--no-launch"]), bool(texts["--quiet"])
+    return Request(plan, keep_as, no_launch, quiet, python("--exercise"))
 
 
 def _unquoted(text: str) -> str:

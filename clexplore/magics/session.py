@@ -49,7 +49,7 @@ class Session:
 
     def clkernel(self, line: str, cell: str | None) -> None:
         source = None if cell is None else Source(cell, first_line=_FIRST_SOURCE_LINE)
-        given = reader.read(line, *reader.source_options(cell or ""))
+        given = reader.read(*reader.source_options(cell or "")) + reader.read(line)
         request = make_request(given, source, self._variables())
         is_live = self._has_widgets and not request.quiet
         try:
@@ -64,8 +64,8 @@ class Session:
             raise Cancelled from None
         # The explorer copies the data first, so that it starts from the same inputs.
         explorer = None
-        if request.explore and outcome.run:
-            explorer = self._open(outcome.run.plan, start=outcome.run)
+        if request.plan.explore and outcome.run:
+            explorer = self._open(outcome.run.plan)
         self._store(outcome, request)
         self._show(outcome, request)
         if explorer:

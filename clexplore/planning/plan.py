@@ -14,6 +14,9 @@ from clexplore.planning.formula import Formula, names_in
 Choice = Mapping[str, Any]
 """One value for each thing that has choices: "global", "local", or a `-D` or `--let` name."""
 
+NARROWED, PADDED = "narrowed to", "padded?"
+"""The explorer's own keys in a choice: a smaller range over the same data, and its pad switch."""
+
 VIEWS = ("timeline", "traffic", "roofline", "code")
 
 
@@ -52,6 +55,7 @@ class Plan:
     watch: Any = None
     slice_ms: Any = None
     inspect: tuple[str, ...] = ()
+    explore: bool = False
 
     def __post_init__(self) -> None:
         for name in (*self.lets, *self.defines):
@@ -95,6 +99,7 @@ class Plan:
             "--watch": self.watch is not None,
             "--slice": self.slice_ms is not None,
             "--inspect": self.inspect,
+            "--explore": self.explore,
             **dict.fromkeys(read - {*self.lets, *self.defines}, True),
         }
         return next((option for option, is_given in needs.items() if is_given), "")
