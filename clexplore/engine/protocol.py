@@ -86,6 +86,8 @@ class Execute:
     call: Call
     fresh: bool
     """Put the inputs back first, rather than go on from the last launch."""
+    resend: bool = False
+    """Upload even what is on the device already, for the sake of the events."""
 
 
 @dataclass(frozen=True)

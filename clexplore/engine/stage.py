@@ -60,6 +60,8 @@ class Stage:
     def __init__(self, device: Device, worker: Worker | None = None) -> None:
         self.device = device
         self.worker = worker or runtimes.shared_worker(device.runtime)
+        self.resends = False
+        """Transfer the data at every launch, even if the other side has it, so that it is timed."""
         self._slots: dict[Memory, _Slot] = {}
 
     def __enter__(self) -> Self:
@@ -72,7 +74,7 @@ class Stage:
         self, launch: Launch, *, fresh: bool = True, keep_bytes: int = KEPT_BYTES
     ) -> Execution:
         """Launch once, on the original inputs unless `fresh` is off, and check the guard zones."""
-        request = protocol.Execute(self._call(launch), fresh)
+        request = protocol.Execute(self._call(launch), fresh, self.resends)
         reply = ask(self.worker, request, self.device, launch, keep_bytes)
         executed: protocol.Executed = reply.value
         if executed.overruns:
@@ -106,6 +108,10 @@ class Stage:
                 slot.latest, into = None, SharedBytes(memory.data.nbytes)
                 events.append(self._ask(protocol.Download(slot.key, into.segment), launch))
                 slot.latest = into, into.array_like(memory.data)
+            elif self.resends:
+                events.append(
+                    self._ask(protocol.Download(slot.key, slot.latest[0].segment), launch)
+                )
             changed[memory] = slot.latest[1]
         return Collected(changed, tuple(events))
 

@@ -17,13 +17,13 @@ from pathlib import Path
 from typing import Any
 
 from clexplore.engine.capture import KEPT_BYTES, Capture, Printed
-from clexplore.engine.protocol import Activity, Deadline, Release, Request
+from clexplore.engine.protocol import BUILD_LIMIT_S, Activity, Deadline, Release, Request
 from clexplore.model.errors import Cancelled
 
 _START = Deadline("starting", 60.0)
 _POLL_S = 0.05
 # A cancelled request that ends this soon is cheaper to wait for than a restart.
-_CANCEL_GRACE_S = 0.4
+_LAUNCH_GRACE_S, _BUILD_GRACE_S = 0.4, 1.5
 _BOOT = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
     "from clexplore.engine.worker.main import main; main(*map(int, sys.argv[2:]))"
@@ -190,7 +190,10 @@ class Worker:
                 raise self._lost(process, deadline, timed_out=False) from None
             now = time.monotonic()
             if is_cancelled():
-                give_up = min(give_up, now + _CANCEL_GRACE_S)
+                may_be_endless = deadline.seconds < BUILD_LIMIT_S
+                give_up = min(
+                    give_up, now + (_LAUNCH_GRACE_S if may_be_endless else _BUILD_GRACE_S)
+                )
             if now > give_up:
                 raise Cancelled
             if now > due:

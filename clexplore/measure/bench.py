@@ -15,6 +15,7 @@ from clexplore.engine.stage import Execution, Stage
 from clexplore.measure.sampling import time_launch
 from clexplore.measure.stopping import StoppingRule
 from clexplore.measure.verify import verify
+from clexplore.model import wording
 from clexplore.model.errors import OptionError
 from clexplore.model.findings import Finding, Verification
 from clexplore.model.launch import Launch, Memory
@@ -22,6 +23,7 @@ from clexplore.model.run import Outputs, Run
 from clexplore.model.timing import Event, Overheads, Timing
 from clexplore.model.types import Array
 from clexplore.planning.formula import Formula
+from clexplore.planning.plan import NARROWED
 from clexplore.planning.resolver import Configuration, Resolver
 from clexplore.planning.scope import MISSING
 
@@ -86,6 +88,8 @@ class Bench:
             *(self._verify(configuration, n, outputs, value) for n, value in expected.items()),
             *(self._test(configuration, condition, outputs) for condition in plan.conditions),
         ]
+        if NARROWED in configuration.choice:
+            verifications = [*map(_excused, verifications)]
         return Attempt(configuration, execution, collected.events, outputs, tuple(verifications))
 
     def time(self, attempt: Attempt, rule: StoppingRule | None = None) -> Timing:
@@ -94,10 +98,10 @@ class Bench:
         first_ns = attempt.execution.kernel_ns
         return time_launch(self.stage, attempt.launch, first_ns, repeat, plan.cold, rule)
 
-    def result(self, attempt: Attempt, timing: Timing | None, own_inputs: bool = True) -> Run:
-        """With `own_inputs`, the result keeps a copy of the inputs as they were."""
+    def result(self, attempt: Attempt, timing: Timing | None) -> Run:
+        """The result keeps a copy of the inputs as they were."""
         bound = attempt.configuration.prepared.bound
-        launch = self.stage.with_own_inputs(attempt.launch) if own_inputs else attempt.launch
+        launch = self.stage.with_own_inputs(attempt.launch)
         outputs = Outputs(attempt.outputs)
         outputs.unchanged = {
             parameter.name: cache(partial(bound[parameter.name].read, argument.data))
@@ -192,6 +196,20 @@ class Bench:
         wrong = int(np.count_nonzero(~holds))
         extent = f" for {wrong:,} of {holds.size:,} elements" if holds.size > 1 else ""
         return Verification(condition.text, False, f"{condition.text} is false{extent}.", wrong)
+
+
+def _excused(verification: Verification) -> Verification:
+    """A range that the explorer narrowed cannot give the whole answer, and that is no bug."""
+    if verification.passed:
+        return verification
+    if verification.only_unwritten:
+        message = (
+            f"This smaller range leaves {wording.count(verification.wrong, 'element')} of "
+            f"{verification.subject} unwritten. Those that it writes are right."
+        )
+    else:
+        message = f"With this smaller range, {verification.subject} cannot be verified."
+    return replace(verification, passed=True, is_partial=True, message=message)
 
 
 def unlaunched(configuration: Configuration) -> Run:

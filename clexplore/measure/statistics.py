@@ -19,7 +19,9 @@ def _trimmed(count: int, confidence: float) -> int:
     """
     tail = (1 - confidence) / 2
     if count > 1000:
-        return math.floor(count / 2 + statistics.NormalDist().inv_cdf(tail) * count**0.5 / 2 - 0.5)
+        return math.floor(
+            count / 2 + statistics.NormalDist().inv_cdf(tail) * math.sqrt(count) / 2 - 0.5
+        )
     below, ways = -1, 0
     while (ways := ways + math.comb(count, below + 1)) / 2**count <= tail:
         below += 1

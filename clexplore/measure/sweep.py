@@ -66,6 +66,7 @@ class Sweeper:
         self._agreement = Agreement[_Entry]()
         self._race: Race | None = None
         self._done = 0
+        self.final_seconds = Race.seconds
 
     def run(self) -> Sweep:
         """An interrupt ends it early, and keeps the rows so far."""
@@ -230,7 +231,8 @@ class Sweeper:
             smallest_difference(device),
             device.timer_resolution_ns,
             repeat,
-            deadline=deadline,
+            self.final_seconds,
+            deadline,
         )
         self._race.run()
         self._mark_ties()

@@ -54,3 +54,5 @@ class Verification:
     """The fraction of wrong elements in each cell of a coarse grid over the array."""
     only_unwritten: bool = False
     """Every wrong element still holds its value from before the launch."""
+    is_partial: bool = False
+    """The launch covered only part of the range, so the rest of the answer was not expected."""

@@ -22,7 +22,7 @@ from clexplore.model.program import Build, Program
 from clexplore.model.signature import Parameter, Signature
 from clexplore.model.timing import Work
 from clexplore.planning.formula import c_text
-from clexplore.planning.plan import Choice, Plan
+from clexplore.planning.plan import NARROWED, PADDED, Choice, Plan
 from clexplore.planning.scope import MISSING, Circular, Memo, Scope, spread_choices, to_shape
 from clexplore.source.assembly import assemble
 
@@ -59,7 +59,7 @@ class Resolver:
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
-    """A legal launch, with the way back from its arguments to the user's values."""
+    """A launch, with the way back from its arguments to the user's values."""
 
     launch: Launch
     bound: dict[str, Bound]
@@ -74,9 +74,10 @@ class Configuration:
         self.choice = choice
         self.notes: list[str] = []
         self.built_now = False
+        self.pad = bool(choice.get(PADDED, self.plan.pad))
         self.scope = Scope(self.plan, choice, resolver.memo)
         self.scope.derived = {
-            "global_size": lambda: math.prod(self._sizes(self.plan.pad).global_size),
+            "global_size": lambda: math.prod(self._sizes(self.pad).global_size),
             "local_size": lambda: math.prod(self.local_size() or ()),
             "num_groups": lambda: math.prod(self._sizes(True).num_groups or ()),
         }
@@ -139,15 +140,21 @@ class Configuration:
         offset = self.scope.evaluate(self.plan.offset)
         # The global size comes first, so that its expression may use a picked local size.
         return NDRange.of(
-            self.global_size(),
+            self._launched_size(),
             self.local_size(),
             None if offset is None else to_shape(offset, "--offset"),
-            self.plan.pad,
+            self.pad,
         )
 
     @cached_property
     def prepared(self) -> Prepared:
         """Raises the Error that keeps this configuration from launching."""
+        check_launch(self.unchecked.launch)
+        return self.unchecked
+
+    @cached_property
+    def unchecked(self) -> Prepared:
+        """With its arguments bound, but perhaps over a limit."""
         signature = self.signature
         self._check_names()
         check_extent(self.ndrange, self.resolver.device)
@@ -165,7 +172,6 @@ class Configuration:
             tuple(each.argument for each in bound),
             timeout_s or DEFAULT_TIMEOUT_S,
         )
-        check_launch(launch)
         self.notes += [*self.program.notes, *(each.note for each in bound if each.note)]
         return Prepared(launch, {each.parameter.name: each for each in bound})
 
@@ -217,9 +223,13 @@ class Configuration:
     def _shapes(self, given: Any) -> Any:
         return spread_choices(self.scope.evaluate(given))
 
+    def _launched_size(self) -> Shape:
+        size: Shape = self.choice.get(NARROWED) or self.global_size()
+        return size
+
     def _sizes(self, with_local: bool) -> NDRange:
-        size, local = self.global_size(), self.local_size() if with_local else None
-        ndrange = NDRange.of(size, local, pad=self.plan.pad)
+        size, local = self._launched_size(), self.local_size() if with_local else None
+        ndrange = NDRange.of(size, local, pad=self.pad)
         if local and (len(local) != len(size) or min(local) < 1):
             self.rules.check(ndrange)
         return ndrange
@@ -233,7 +243,7 @@ class Configuration:
             rules = GroupRules(device, Signature("", (), limit, limit, 1, None, 0, 0))
         else:
             rules = self.rules
-        return rules.sensible(size, self.plan.pad)
+        return rules.sensible(size, self.pad)
 
     def _picked_local_size(self) -> Shape | None:
         reason = self.plan.needs_groups
@@ -244,7 +254,7 @@ class Configuration:
         except Circular:  # --global is written in terms of local_size.
             size = (2**20,)
         check_extent(NDRange.of(size), self.resolver.device)
-        picked = self.rules.pick(size, self.plan.pad)
+        picked = self.rules.pick(size, self.pad)
         why = (
             "the kernel requires it"
             if self.signature.required_local_size

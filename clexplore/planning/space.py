@@ -1,8 +1,9 @@
 """Lists the configurations that a plan's choices make."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,24 +42,27 @@ def choice_key(choice: Choice) -> tuple[Any, ...]:
     return tuple((axis, key(choice[axis])) for axis in sorted(choice))
 
 
-def _decide(configuration: Configuration) -> None:
+def _decide(configuration: Configuration, sizes_only: bool = False) -> None:
     """Touch all that may have choices. One that does raises Undecided."""
     plan, scope = configuration.plan, configuration.scope
-    steps = [lambda name=name: scope.named(name) for name in (*plan.lets, *plan.defines)]
+    names = () if sizes_only else (*plan.lets, *plan.defines)
+    steps: list[Callable[[], object]] = [partial(scope.named, name) for name in names]
     if plan.global_size is not None:
-        steps.append(configuration.global_size)  # type: ignore[arg-type]
+        steps.append(configuration.global_size)
     for step in (*steps, configuration.given_local_size):
         # The error comes again when the configuration is tried, and becomes its row.
         with contextlib.suppress(Error):
             step()
 
 
-def first_choice(resolver: Resolver, given: Choice | None = None) -> Choice:
-    """`given`, completed with the first value of every other axis."""
+def first_choice(
+    resolver: Resolver, given: Choice | None = None, sizes_only: bool = False
+) -> Choice:
+    """`given`, completed with the first value of every other axis, or of those the sizes need."""
     choice = dict(given or {})
     while True:
         try:
-            _decide(resolver.at(choice))
+            _decide(resolver.at(choice), sizes_only)
         except Undecided as undecided:
             choice[undecided.axis] = undecided.options[0]
         else:

@@ -138,16 +138,8 @@ def _failures(sweep: Sweep) -> Iterator[Block]:
     messages = []
     for (is_illegal, status, reason), rows in sorted(reasons.items(), key=lambda item: item[0][0]):
         who = rows[0].label(sweep.axes) + (f" and {len(rows) - 1:,} more" if len(rows) > 1 else "")
-        first, _, rest = reason.partition("\n")
-        is_listing = " | " in rest
-        messages.append(
-            Message(
-                "warn" if is_illegal else "bad",
-                f"{who} ({status.replace('-', ' ')}): {first}",
-                "" if is_listing else "\n".join(line.strip() for line in rest.splitlines()),
-                [blocks.Preformatted(rest)] if is_listing else [],
-            )
-        )
+        prefix = f"{who} ({status.replace('-', ' ')}): "
+        messages.append(failure_message("warn" if is_illegal else "bad", prefix, reason))
     yield from messages[:_REASONS_SHOWN]
     if rest_of_them := messages[_REASONS_SHOWN:]:
         yield Section(wording.count(len(rest_of_them), "more reason"), rest_of_them[:100], True)
@@ -158,3 +150,11 @@ def _failures(sweep: Sweep) -> Iterator[Block]:
             f"{differing[0].reason}.",
             "Add --expect to find out which are right.",
         )
+
+
+def failure_message(tone: Tone, prefix: str, reason: str) -> Message:
+    """An error's text in place: its first line, then its listing or its remedies."""
+    first, _, rest = reason.partition("\n")
+    if " | " in rest:
+        return Message(tone, prefix + first, details=[blocks.Preformatted(rest)])
+    return Message(tone, prefix + first, "\n".join(line.strip() for line in rest.splitlines()))

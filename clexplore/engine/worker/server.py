@@ -20,6 +20,7 @@ from clexplore.model.timing import Event
 
 _PROGRAMS_IN_A_SWEEP, _PROGRAMS_AT_REST = 1024, 24
 _HEARTBEAT_S = 0.05
+_STATUS_NAMES = {getattr(cl.status_code, n): n for n in dir(cl.status_code) if n.isupper()}
 _FLUSH = "__kernel void flush(__global uint4 *x) { x[get_global_id(0)] += 1; }"
 
 
@@ -40,7 +41,7 @@ class Server:
         except cl.Error as error:
             with contextlib.suppress(AttributeError):  # pyopencl's own checks carry no status.
                 record: Any = error
-                status = cl.status_code.to_string(record.code, "error %d")
+                status = _STATUS_NAMES.get(record.code, f"error {record.code}")
                 return protocol.Refusal(status, record.routine, str(error).partition(" - ")[2])
             return protocol.Refusal("an error", "pyopencl", str(error))
 
@@ -90,7 +91,9 @@ class Server:
         self._programs.move_to_end(code)
         return self._programs[code]
 
-    def _prepare(self, call: protocol.Call, fresh: bool) -> tuple["_Prepared", list[Event]]:
+    def _prepare(
+        self, call: protocol.Call, fresh: bool, resend: bool = False
+    ) -> tuple["_Prepared", list[Event]]:
         """Put the call's memories on the device and set the kernel's arguments."""
         connection = self._connect(call.code.position)
         kernel = self._program(call.code).kernels[call.kernel]
@@ -98,12 +101,14 @@ class Server:
         for index, argument in enumerate(call.arguments):
             value: Any = argument
             if isinstance(argument, protocol.MemoryRef):
-                if argument.key not in self._memories:
-                    created = (Image if argument.image else GuardedBuffer)(connection, argument)
-                    if event := created.upload():
+                memory = self._memories.get(argument.key)
+                if memory is None or (resend and argument not in prepared.memories):
+                    kind = Image if argument.image else GuardedBuffer
+                    memory = memory or kind(connection, argument)
+                    if event := memory.upload():
                         uploads.append(_stamps("upload", argument.name, event, argument.nbytes))
-                    self._memories[argument.key] = created
-                memory = prepared.memories[argument] = self._memories[argument.key]
+                    memory.is_dirty = False
+                prepared.memories[argument] = self._memories[argument.key] = memory
                 if fresh and memory.is_dirty:
                     memory.restore()
                     memory.is_dirty = False
@@ -145,7 +150,7 @@ class Server:
         return event, time.perf_counter_ns() - started
 
     def _execute(self, request: protocol.Execute) -> protocol.Executed:
-        prepared, uploads = self._prepare(request.call, request.fresh)
+        prepared, uploads = self._prepare(request.call, request.fresh, request.resend)
         for reference, memory in prepared.memories.items():
             memory.is_dirty |= reference.writable
         event, wall_ns = self._launch(prepared, first=True)

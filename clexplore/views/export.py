@@ -1,0 +1,100 @@
+"""Results for other tools: tables and traces."""
+
+import csv
+import io
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from clexplore.model.errors import OptionError
+from clexplore.model.files import write_atomically
+from clexplore.model.run import Run
+from clexplore.model.sweep import Row, Sweep
+from clexplore.model.timing import Event
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_LANES = {"upload": 1, "kernel": 2, "download": 3}
+
+
+def _record(row: Row) -> dict[str, Any]:
+    timing = row.timing
+    low, high = timing.interval_ns if timing else (None, None)
+
+    def rate(amount: float | None) -> float | None:
+        return amount / max(timing.median_ns, 1) if amount and timing else None
+
+    measured = {
+        "status": row.status,
+        "median_ns": timing.median_ns if timing else None,
+        "low_ns": low,
+        "high_ns": high,
+        "launches": len(timing.samples_ns) if timing else 0,
+        "gb_per_s": rate(row.work.bytes),
+        "gflop_per_s": rate(row.work.flops),
+        "tied": row.tied,
+        "reason": row.reason,
+    }
+    return {f"{n}_param" if n in measured else n: v for n, v in row.params.items()} | measured
+
+
+def data_frame(sweep: Sweep) -> "DataFrame":
+    try:
+        import pandas
+    except ImportError:
+        raise OptionError("to_pandas() needs pandas.", "Install it: pip install pandas") from None
+    return pandas.DataFrame([_record(row) for row in sweep.rows])
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, tuple):
+        value = "x".join(map(str, value))
+    # A spreadsheet would run text that starts like a formula.
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value
+
+
+def _written(text: str, path: str | Path | None) -> str:
+    if path is not None:
+        write_atomically(path, text)
+    return text
+
+
+def csv_text(sweep: Sweep, path: str | Path | None = None) -> str:
+    records = [_record(row) for row in sweep.rows]
+    writer = csv.writer(file := io.StringIO(), lineterminator="\n")
+    writer.writerow(map(_cell, records[0] if records else ()))
+    writer.writerows(map(_cell, record.values()) for record in records)
+    return _written(file.getvalue(), path)
+
+
+def chrome_trace(result: Run | Sweep, path: str | Path | None = None) -> str:
+    """The checked launch of each configuration, with its transfers."""
+    if isinstance(result, Run):
+        launches = [("", result.events)]
+    else:
+        launches = [(row.label(result.axes), row.events) for row in result.rows]
+    origin = min((event.queued_ns for _, events in launches for event in events), default=0)
+
+    def entry(label: str, event: Event) -> dict[str, Any]:
+        waited = {
+            "queued_us": event.submitted_ns - event.queued_ns,
+            "submitted_us": event.start_ns - event.submitted_ns,
+        }
+        return {
+            "name": f"{event.name} {label}".strip(),
+            "cat": event.kind,
+            "ph": "X",
+            "ts": (event.start_ns - origin) / 1000,
+            "dur": event.duration_ns / 1000,
+            "pid": 1,
+            "tid": _LANES[event.kind],
+            "args": {"bytes": event.nbytes, **{name: ns / 1000 for name, ns in waited.items()}},
+        }
+
+    names = [("process_name", 0, result.device.label)]
+    names += [("thread_name", lane, kind) for kind, lane in _LANES.items()]
+    entries = [{"name": n, "ph": "M", "pid": 1, "tid": t, "args": {"name": v}} for n, t, v in names]
+    entries += [entry(label, event) for label, events in launches for event in events]
+    return _written(json.dumps({"traceEvents": entries, "displayTimeUnit": "ns"}), path)

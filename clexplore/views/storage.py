@@ -1,0 +1,126 @@
+"""Saved results: versioned JSON, with no pickle, that opens on a machine with no device."""
+
+import base64
+import dataclasses
+import io
+import json
+import zlib
+from functools import cache
+from pathlib import Path
+from typing import Any, get_origin
+
+import cattrs
+import numpy as np
+from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
+
+import clexplore
+from clexplore.model.device import Device
+from clexplore.model.errors import OptionError
+from clexplore.model.files import write_atomically
+from clexplore.model.run import Outputs, Run
+from clexplore.model.sweep import Sweep
+from clexplore.model.types import Array
+
+FORMAT = 1
+
+_KINDS: dict[str, type[Run] | type[Sweep]] = {"run": Run, "sweep": Sweep}
+# These lead to live objects, or to this process's workers.
+_NOT_SAVED = {
+    Run: ("launch", "plan", "targets"),
+    Sweep: ("best_launch", "plan"),
+    Device: ("runtime",),
+}
+
+
+def _array_text(array: Array) -> str:
+    np.save(file := io.BytesIO(), array, allow_pickle=False)
+    return base64.b64encode(zlib.compress(file.getvalue(), 3)).decode()
+
+
+def _array(text: str, _: object = None) -> Array:
+    array: Array = np.load(io.BytesIO(zlib.decompress(base64.b64decode(text))), allow_pickle=False)
+    return array
+
+
+def _is_array(kind: Any) -> bool:
+    return kind in (np.ndarray, Array) or get_origin(kind) in (
+        np.ndarray,
+        get_origin(Array) or Array,
+    )
+
+
+def _tuples(value: Any, _: object = None) -> Any:
+    """JSON has only lists, but a shape is a tuple."""
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+@cache
+def _converter() -> cattrs.Converter:
+    converter = cattrs.Converter(detailed_validation=False)
+    converter.register_unstructure_hook_func(_is_array, _array_text)
+    converter.register_structure_hook_func(_is_array, _array)
+    converter.register_structure_hook_func(lambda kind: kind is Any, _tuples)
+    converter.register_unstructure_hook(
+        Outputs, lambda outputs: {name: _array_text(array) for name, array in outputs.items()}
+    )
+    converter.register_structure_hook(
+        Outputs, lambda texts, _: Outputs({name: _array(text) for name, text in texts.items()})
+    )
+    for kind in (Device, Run, Sweep):
+        omitted: dict[str, Any] = {name: override(omit=True) for name in _NOT_SAVED[kind]}
+        converter.register_unstructure_hook(
+            kind, make_dict_unstructure_fn(kind, converter, **omitted)
+        )
+        converter.register_structure_hook(kind, make_dict_structure_fn(kind, converter, **omitted))
+    return converter
+
+
+def _with_outputs(run: Run, keep_all: bool) -> Run:
+    """What the report draws is always kept, so that a loaded result looks the same."""
+    drawn = [name for name in run.shown if name in run.outputs or name in run.outputs.unchanged]
+    names = [*drawn, *(run.outputs if keep_all else ())]
+    return dataclasses.replace(run, outputs=Outputs({name: run.outputs[name] for name in names}))
+
+
+def to_data(result: Run | Sweep, outputs: bool = False) -> dict[str, Any]:
+    if isinstance(result, Run):
+        result = _with_outputs(result, outputs)
+    elif result.first:
+        result = dataclasses.replace(result, first=_with_outputs(result.first, outputs))
+    return {
+        "clexplore_format": FORMAT,
+        "written_by": f"clexplore {clexplore.__version__}",
+        "kind": type(result).__name__.lower(),
+        "ok": result.ok,
+        **_converter().unstructure(result),
+    }
+
+
+def to_json(data: Any, indent: int | None = None) -> str:
+    return json.dumps(data, indent=indent, default=lambda number: number.item())
+
+
+def save(result: Run | Sweep, path: str | Path, *, outputs: bool = False) -> None:
+    write_atomically(path, to_json(to_data(result, outputs)) + "\n")
+
+
+def load(path: str | Path) -> Run | Sweep:
+    """Open a result that `save` wrote. It draws and compares without any device."""
+    try:
+        data = json.loads(Path(path).expanduser().read_bytes())
+    except OSError as error:
+        raise OptionError(f"cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise OptionError(f"{path} is not JSON, or is cut short: {error}.") from None
+    version = data.get("clexplore_format") if isinstance(data, dict) else None
+    if not isinstance(version, int):
+        raise OptionError(f"{path} is not a clexplore result.", "Write one with result.save(path).")
+    if version > FORMAT:
+        raise OptionError(
+            f"{path} has format {version}, and this clexplore reads up to {FORMAT}.",
+            "Upgrade clexplore to open it.",
+        )
+    try:
+        return _converter().structure(data, _KINDS[data["kind"]])
+    except Exception as error:
+        raise OptionError(f"{path} is damaged: {type(error).__name__}: {error}.") from None
