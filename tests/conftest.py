@@ -1,10 +1,15 @@
 """Fixtures over real runtimes. What is missing skips a test, except in CI, where it fails."""
 
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from clexplore.engine import discovery
 from tests.support import Notebook, device_of, find_chromium
+
+# Most tests are not about the simulator's unasked replay, which would slow every planted fault.
+os.environ.setdefault("CLEXPLORE_REPLAY", "0")
 
 settings.register_profile(
     "seeded",

@@ -159,7 +159,7 @@ class Exploration:
             yield
 
     def run(self) -> Run:
-        """The current setting as a result with inputs of its own. Raises its Error, if it has one."""
+        """The current setting as a result with inputs of its own; or its Error, raised."""
         bench, point = self._bench(self.setting.device), self.point
         with exclusive():
             attempt = self.attempt or self._attempt(self.configuration())

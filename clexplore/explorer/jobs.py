@@ -11,7 +11,7 @@ Job = Callable[[], None]
 
 
 class Jobs:
-    """With `synchronous`, a job runs at once on the caller's thread. No thread outlives its work."""
+    """With `synchronous`, a job runs at once in the caller. No thread outlives its work."""
 
     def __init__(self, synchronous: bool) -> None:
         self.synchronous = synchronous

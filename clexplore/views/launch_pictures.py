@@ -42,7 +42,8 @@ def ndrange_picture(ndrange: NDRange, width: float = 440) -> Markup:
     height = 44.0 if is_flat else min(24.0 * groups[1] + 20, 100.0)
     drawing = svg.Drawing(width, top + height + 36, "how the NDRange is cut into groups")
     drawing.title(
-        f"{wording.shape(ndrange.num_groups)} groups of {wording.shape(ndrange.local_size)} work-items"
+        f"{wording.shape(ndrange.num_groups)} groups "
+        f"of {wording.shape(ndrange.local_size)} work-items"
     )
     columns = _spans(groups[0], 8, left, width - left)
     rows = _spans(groups[1], 6, top, height)
@@ -193,7 +194,7 @@ def limit_gauges(launch: Launch) -> Gauges:
                 "note" if share >= 1 else "warn",
                 ""
                 if share >= 1
-                else f"{device.compute_units - groups} of {device.compute_units} compute units are idle",
+                else f"{device.compute_units - groups} of {device.compute_units} units are idle",
             ),
             against("Local memory", launch.local_mem_bytes, device.local_mem_bytes, True),
             against("Constant memory", launch.constant_mem_bytes, device.constant_mem_bytes, True),

@@ -19,7 +19,7 @@ from clexplore.model.types import Array
 
 _LITERAL_UP_TO = 32
 _OWN_NAMES = {"np", "cl", "device", "devices", "context", "queue", "program", "kernel", "event"}
-_OWN_NAMES |= {"inputs", "outputs", "main", "flags", "io", "base64", "SOURCE", "INPUTS", "name"}
+_OWN_NAMES |= {"inputs", "outputs", "main", "io", "base64", "SOURCE", "INPUTS", "name"}
 
 _SCRIPT = '''\
 """Launches {kernel} with pyopencl alone, as clexplore did on {device}."""
@@ -137,8 +137,11 @@ class _Writer:
         zeros = f"np.zeros({data.shape}, {_dtype(data.dtype)})"
         self.host.append(f"{name} = {zeros if memory.is_zero else self._array(name, data)}")
         if image := memory.image:
-            pixel = f"cl.ImageFormat(cl.channel_order.{image.order}, cl.channel_type.{image.channel_type})"
-            create = f"cl.create_image(context, cl.mem_flags.READ_WRITE, {pixel}, {image.size})"
+            pixel = f"cl.channel_order.{image.order}, cl.channel_type.{image.channel_type}"
+            self.uploads.append(f"{name}_format = cl.ImageFormat({pixel})")
+            create = (
+                f"cl.create_image(context, cl.mem_flags.READ_WRITE, {name}_format, {image.size})"
+            )
             region = f", origin={(0,) * len(image.size)}, region={image.size}"
         else:
             create = f"cl.Buffer(context, cl.mem_flags.READ_WRITE, {name}.nbytes)"

@@ -18,10 +18,13 @@ class Built(Presentable):
     needs: tuple[str, ...] = ()
     """What a launch still needs."""
 
+    @property
+    def names(self) -> str:
+        return wording.listing(signature.name for signature in self.signatures) or "the source"
+
 
 def report(built: Built) -> Iterator[Block]:
-    names = wording.listing(signature.name for signature in built.signatures) or "no kernel"
-    yield Header(names, f"on {built.build.device.label}", "built, not launched")
+    yield Header(built.names, f"on {built.build.device.label}", "built, not launched")
     for signature in built.signatures:
         yield Preformatted(_wrapped(signature))
     if len(built.signatures) == 1:

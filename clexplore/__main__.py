@@ -1,0 +1,5 @@
+import sys
+
+from clexplore.cli import main
+
+sys.exit(main())

@@ -1,0 +1,187 @@
+"""The command line."""
+
+import argparse
+import io
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import clexplore
+from clexplore.cell.table import OPTIONS, help_text
+from clexplore.model.errors import BuildError, Error, KernelFault, KernelTimeout, OptionError
+
+_NOTEBOOK_ONLY = ("--explore", "--as", "--file")
+_FAULTY_KERNEL, _WRONG_CALL, _INTERRUPTED = 1, 2, 130
+_RUN_HELP = f"""\
+usage: clexplore run FILE.cl [OPTIONS] [--json] [--save PATH]
+
+Build a kernel, launch it, verify it and time it. Expressions see `np` and a seeded `rng`:
+
+  clexplore run vadd.cl --let n=2**20 --global n --local "[64, 256]" --out c \\
+      --arg "a=rng.random(n, np.float32)" --arg "b=rng.random(n, np.float32)" --expect c=a+b
+
+The exit status is 0, 1 for a kernel that is wrong or faulty, and 2 for a wrong call.
+
+{help_text(leave_out=_NOTEBOOK_ONLY)}
+  --json                Print the result as JSON, in place of the report.
+  --save PATH           Write the result for clexplore.load, or for --baseline "load('PATH')"."""
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="clexplore", description="An OpenCL kernel explorer.")
+    parser.add_argument("--version", action="version", version=f"clexplore {clexplore.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=purpose.capitalize() + ".")
+
+    command("run", "build, launch, verify and time a kernel from a file")
+    for name, purpose in (
+        ("devices", "list the devices and their limits"),
+        ("doctor", "say what works, and how to mend what does not"),
+    ):
+        command(name, purpose).add_argument("--json", action="store_true", help="print JSON")
+    lab = command("lab", "copy the labs into a folder, and open them; other flags go to Jupyter")
+    lab.add_argument(
+        "folder",
+        nargs="?",
+        type=Path,
+        default=Path("clexplore-labs"),
+        metavar="DIR",
+        help="where to put the copies (default: clexplore-labs); your own work is kept",
+    )
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # Reports have µ and ×, and not every console has.
+    try:
+        # Values of `run` are expressions, which argparse would take for flags.
+        return _run(words[1:]) if words[:1] == ["run"] else _other(words)
+    except Error as error:
+        if "--json" in words:
+            name = type(error).__name__
+            _print_json(
+                {"ok": False, "error": name, "message": str(error), "printed": error.printed}
+            )
+        elif error.printed:
+            from clexplore.views.run import first_lines
+
+            print(first_lines(error.printed))
+        print(f"{type(error).__name__}: {error}", file=sys.stderr)
+        is_the_kernels = isinstance(error, BuildError | KernelFault | KernelTimeout)
+        return _FAULTY_KERNEL if is_the_kernels else _WRONG_CALL
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return _INTERRUPTED
+
+
+def _print_json(data: Any) -> None:
+    from clexplore.views.storage import to_json
+
+    print(to_json(data, indent=2))
+
+
+def _other(words: list[str]) -> int:
+    parser = _parser()
+    options, rest = parser.parse_known_args(words)
+    if options.command == "lab":
+        from clexplore.labs.copying import open_labs
+
+        return open_labs(options.folder, rest)
+    if rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    from dataclasses import asdict
+
+    if options.command == "devices":
+        found = clexplore.devices()
+        listed = [{**asdict(device), "default": device == found.default} for device in found]
+        _print_json(listed) if options.json else print(found)
+        return 0 if found else 1
+    from clexplore.doctor import examine
+
+    diagnosis = examine()
+    _print_json({"ok": diagnosis.ok, **asdict(diagnosis)}) if options.json else print(diagnosis)
+    return 0 if diagnosis.ok else 1
+
+
+def _run(words: list[str]) -> int:
+    if not words or {"-h", "--help"} & set(words):
+        print(_RUN_HELP)
+        return 0 if words else _WRONG_CALL
+
+    import numpy as np
+
+    from clexplore.cell import reader
+    from clexplore.cell.perform import perform
+    from clexplore.cell.request import make_request
+    from clexplore.source.assembly import read_source
+    from clexplore.views.progress import terminal_progress
+
+    as_json = "--json" in words
+    words = [word for word in words if word != "--json"]
+    save_to = _take_value(words, "--save")
+    file = next((word for word in words if word.endswith(".cl") and word[0] != "-"), None)
+    file = words[0] if words and not words[0].startswith("-") else file
+    if file is None:
+        raise OptionError("there is no file to run.", "Write: clexplore run FILE.cl [OPTIONS]")
+    words.remove(file)
+    source = read_source(file)
+    typed = reader.read(_as_line(words))
+    for option in typed:
+        if option.flag in _NOTEBOOK_ONLY:
+            raise OptionError(f"{option.flag} works only in a notebook. See clexplore run --help.")
+    in_file = [
+        o for o in reader.read(*reader.source_options(source.text)) if o.flag not in _NOTEBOOK_ONLY
+    ]
+    variables = {"np": np, "rng": np.random.default_rng(0), "load": clexplore.load}
+    request = make_request(in_file + typed, source, variables)
+    with terminal_progress(not request.quiet) as progress:
+        outcome = perform(request, progress)
+    return _report(outcome.report, request.no_launch, request.quiet, as_json, save_to)
+
+
+def _report(report: Any, no_launch: bool, quiet: bool, as_json: bool, save_to: str | None) -> int:
+    from clexplore.model.presentable import Savable
+    from clexplore.views.signature import Built
+    from clexplore.views.storage import to_data
+
+    if isinstance(report, Built) and not no_launch:
+        raise OptionError(f"{report.names} built, but a launch still needs:", *report.needs)
+    is_ok = getattr(report, "ok", True)
+    if as_json and isinstance(report, clexplore.Run | clexplore.Sweep):
+        _print_json(to_data(report))
+    elif as_json:
+        _print_json({"ok": is_ok, "kind": type(report).__name__.lower(), "report": str(report)})
+    elif not (quiet and is_ok):
+        print(report)
+    if save_to is not None:
+        if not isinstance(report, Savable):
+            raise OptionError("--save needs a launch or a sweep, and there was none.")
+        report.save(save_to)
+    return 0 if is_ok else _FAULTY_KERNEL
+
+
+def _take_value(words: list[str], flag: str) -> str | None:
+    if flag not in words:
+        return None
+    index = words.index(flag)
+    if index + 1 == len(words):
+        raise OptionError(f"{flag} needs a value: {flag} PATH")
+    _, value = words[index : index + 2]
+    del words[index : index + 2]
+    return value
+
+
+def _as_line(words: list[str]) -> str:
+    """Put back the quotes that the shell took from paths and build options."""
+    line = []
+    for previous, word in zip(["", *words], words, strict=False):
+        is_plain_word = previous in OPTIONS and not OPTIONS[previous].is_python
+        quote = "'" if '"' in word else '"'
+        line.append(f"{quote}{word}{quote}" if is_plain_word and word not in OPTIONS else word)
+    return " ".join(line)
