@@ -9,7 +9,7 @@ from clexplore.model.findings import Finding, Verification
 from clexplore.model.program import Diagnostic
 from clexplore.model.run import Run
 from clexplore.model.timing import FEWEST_FOR_INTERVAL, Timing
-from clexplore.views import arrays, comparison, inspection
+from clexplore.views import arrays, check, comparison, inspection, watch
 from clexplore.views.blocks import (
     Block,
     Facts,
@@ -44,9 +44,13 @@ def report(run: Run) -> Iterator[Block]:
     yield Facts(list(_facts(run)))
     yield from problems(run)
     yield from cautions(run)
+    if run.check and not run.check.faults:
+        yield check.clean_message(run.check)
     yield from (finding_message(finding) for finding in run.findings if finding.is_advice)
     yield from compiler_warnings(run.warnings)
     yield from (Message("note", note) for note in run.notes)
+    if run.watch:
+        yield watch.section(run.watch)
     if run.comparison:
         yield Section("Against the baseline", list(comparison.body(run.comparison)))
     yield from inspection.sections(run)
@@ -67,6 +71,9 @@ def verdict(run: Run) -> tuple[str, Tone]:
         return "could not be checked", "warn"
     if kinds:
         return ", ".join(dict.fromkeys(kind.replace("-", " ") for kind in kinds)), "bad"
+    if run.check:
+        words, tone = check.badge(run.check)
+        return f"correct; {words}" if run.verifications else words, tone
     return ("correct", "good") if run.verifications else ("ran; result not verified", "note")
 
 
@@ -116,6 +123,8 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
     yield from (("Result", v.message) for v in run.verifications if v.passed)
     if run.outputs and not run.verifications:
         yield "Wrote", wording.listing(run.outputs)
+    if run.check:
+        yield from check.facts(run.check)
 
 
 def problems(run: Run) -> Iterator[Block]:
@@ -123,6 +132,9 @@ def problems(run: Run) -> Iterator[Block]:
     failures = [verification for verification in run.verifications if not verification.passed]
     yield from map(wrong_result, failures)
     told = {failure.message for failure in failures}
+    for message in check.messages(run.check) if run.check else ():
+        told.add(message.text)
+        yield message
     for finding in run.findings:
         if not finding.is_advice and finding.message not in told:
             yield finding_message(finding)

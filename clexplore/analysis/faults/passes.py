@@ -1,0 +1,165 @@
+"""One of Oclgrind's checkers, run over more and more of a launch's groups."""
+
+import itertools
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Literal
+
+from clexplore.analysis.faults import reports
+from clexplore.analysis.faults.scene import Sighting
+from clexplore.analysis.simulator import UNOPTIMISED, Simulator, free_memory_bytes, sample_order
+from clexplore.engine.shared import as_bytes
+from clexplore.model import wording
+from clexplore.model.launch import Launch, Memory
+from clexplore.model.ndrange import NDRange, Shape
+from clexplore.model.program import Program
+from clexplore.model.signature import Parameter
+from clexplore.source import traps
+
+Checker = Literal["bounds", "races", "uninitialized"]
+
+# The race detector keeps two 24-byte records for each byte of every buffer, used or not.
+_RACE_RECORD_BYTES, _RACE_ARRAY_BYTES = 48, 16 * 2**20
+_REPORT_BYTES = 4 * 2**20
+_SETTINGS = {"bounds": {}, "races": {"DATA_RACES": "1"}, "uninitialized": {"UNINITIALIZED": "1"}}
+
+
+def race_capacity() -> int:
+    """The bytes of arrays that the race detector can be given."""
+    return int(min(_RACE_ARRAY_BYTES, free_memory_bytes() / 2 / _RACE_RECORD_BYTES))
+
+
+def _shortened(launch: Launch, total_bytes: int) -> Launch:
+    """With only the start of each large buffer."""
+    memories = sorted(launch.memories(), key=lambda m: (not m.image, m.data.nbytes))
+    short: dict[object, Memory] = {}
+    for index, memory in enumerate(memories):
+        share = max(total_bytes // (len(memories) - index) // 256 * 256, 256)
+        if not memory.image and memory.data.nbytes > share:
+            short[memory] = replace(memory, data=as_bytes(memory.data)[:share])
+        total_bytes -= short.get(memory, memory).data.nbytes
+    arguments = (short.get(a, a) if isinstance(a, Memory) else a for a in launch.arguments)
+    return replace(launch, arguments=tuple(arguments))
+
+
+def _in_launch_order(ndrange: NDRange) -> Iterator[Shape]:
+    sizes = ndrange.num_groups or ()
+    for number in range(math.prod(sizes)):
+        yield tuple(number // math.prod(sizes[:d]) % size for d, size in enumerate(sizes))
+
+
+class Pass:
+    """Every checker also sees bad accesses, divergence and division by zero."""
+
+    def __init__(self, checker: Checker, launch: Launch, suspects: Sequence[Shape]) -> None:
+        self.checker = checker
+        self.done: dict[Shape, None] = {}
+        self.sightings: list[Sighting] = []
+        self.limit = ""
+        """Why it can go no further, as a clause."""
+        self.has_failed = False
+        self.seconds_each = 0.0
+        """What one group took, in the latest batch."""
+        self._launch, self._suspects = launch, suspects
+        self.total = math.prod(launch.ndrange.num_groups or ())
+        self._simulator: Simulator | None = None
+        self._buffers: dict[int, Parameter] | None = None
+        self._capacity = race_capacity()
+        self.is_shortened = checker == "races" and launch.global_mem_bytes > self._capacity
+        if self.is_shortened:
+            self._launch = _shortened(launch, self._capacity // 4)
+            if self._launch.global_mem_bytes > self._capacity:
+                self.limit = self._too_large
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self.limit) or len(self.done) == self.total
+
+    @property
+    def _too_large(self) -> str:
+        return f"the race detector holds only {wording.byte_size(self._capacity)} of arrays"
+
+    @property
+    def simulator(self) -> Simulator:
+        if self._simulator is None:
+            options = (*UNOPTIMISED, *traps.OPTIONS)
+            self._simulator = Simulator(self._launch, _SETTINGS[self.checker], options)
+        return self._simulator
+
+    def close(self) -> None:
+        if self._simulator:
+            self._simulator.__exit__()
+
+    def cost(self, count: int) -> float:
+        """The seconds that it would take to have done `count` groups."""
+        # A race between groups shows only if they are in one launch.
+        again = 0 if self.checker == "races" else len(self.done)
+        return (min(count, self.total) - again) * self.seconds_each
+
+    def extend(self, count: int, seconds: float) -> None:
+        """Go on until `count` groups are done, for at most `seconds` once the worker is up."""
+        simulator, ndrange = self.simulator, self._launch.ndrange
+        if self.is_shortened:
+            groups = list(itertools.islice(_in_launch_order(ndrange), count))
+        else:
+            groups = list(dict.fromkeys([*self._suspects, *sample_order(ndrange, count)]))[:count]
+        # Only a launch of all groups can hold the short ones of a non-uniform NDRange.
+        if self.checker != "races" and (count < self.total or 2 * len(self.done) > self.total):
+            groups = [group for group in groups if group not in self.done]
+        if self._buffers is None:
+            self._buffers, spent = self._locate_buffers(seconds)
+            seconds -= spent
+        program = traps.with_traps(simulator.program)
+        if self.checker == "uninitialized":
+            program = traps.for_uninitialized(program)
+        simulation = simulator.run(groups, max(seconds, 0.05), program, _REPORT_BYTES)
+        seen = [Sighting.of(r, simulation, self._buffers) for r in reports.parse(simulation.stderr)]
+        if self.is_shortened and any(s.report.kind == "access" and s.parameter for s in seen):
+            self.limit = self._too_large  # What it did with the missing data means nothing.
+            return
+        self.sightings += seen
+        if simulation.failure or simulation.is_cut:
+            self.limit = simulation.failure or "it had too much to report"
+            self.has_failed = bool(simulation.failure) and not simulation.was_stopped
+            return
+        known = len(self.done)
+        self.done |= dict.fromkeys(simulation.groups)
+        self.seconds_each = simulation.seconds / len(simulation.groups)
+        if len(self.done) == known:
+            self.limit = "the short groups at the edges run only with all the others"
+
+    def arrivals(self, group: Shape, seconds: float) -> Mapping[int, Counter[Shape]]:
+        """Who comes to each barrier, which Oclgrind counts but does not name."""
+        program = traps.with_arrivals(traps.with_traps(self.simulator.program))
+        simulation = self.simulator.run([group], seconds, program)
+        found: dict[int, Counter[Shape]] = {}
+        is_whole = not simulation.failure and not simulation.is_cut
+        for line, *local_id in traps.ARRIVAL.findall(simulation.stdout) if is_whole else ():
+            found.setdefault(int(line), Counter())[tuple(map(int, local_id))[: len(group)]] += 1
+        return found
+
+    def _locate_buffers(self, seconds: float) -> tuple[dict[int, Parameter], float]:
+        """Reports give only addresses, so a kernel of our own prints that of each argument."""
+        launch = self._launch
+        buffers = {m: found[0] for m, found in launch.memories().items() if not m.image}
+        names = [f"p{index}" for index in range(len(buffers))]
+        parameters = ", ".join(f"__global const char *{name}" for name in names)
+        body = "".join(f'printf("%lu ", (ulong){name});' for name in names)
+        locator = Launch(
+            launch.device,
+            Program(f"__kernel void locate({parameters}) {{ {body} }}"),
+            replace(
+                launch.signature,
+                name="locate",
+                parameters=tuple(replace(each, read_only=True) for each in buffers.values()),
+            ),
+            NDRange.of((1,), (1,)),
+            tuple(buffers),
+        )
+        started = time.monotonic()
+        printed = self.simulator.execute(locator, seconds).stdout.split()
+        numbers = (reports.split_address(int(word), "global")[0] for word in printed)
+        return dict(zip(numbers, buffers.values(), strict=False)), time.monotonic() - started

@@ -1,0 +1,184 @@
+"""Explains data races and barrier divergence."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+
+from clexplore.analysis.faults.reports import Actor, split_address
+from clexplore.analysis.faults.scene import Scene, Sighting, Who, clusters
+from clexplore.model import wording
+from clexplore.model.check import Fault
+from clexplore.model.ndrange import Shape
+
+Arrivals = Callable[[Shape], Mapping[int, Counter[Shape]]]
+"""For one group: at each barrier's line, how often each local id arrives."""
+
+_FENCES = {"local": "CLK_LOCAL_MEM_FENCE", "global": "CLK_GLOBAL_MEM_FENCE"}
+
+
+def races(scene: Scene, sightings: list[Sighting]) -> Iterator[Fault]:
+    def links(sighting: Sighting) -> list[object]:
+        target = scene.target(sighting)
+        return [(target.space, link) for link in (target.name, *_lines(sighting))]
+
+    for bug in clusters(sightings, links):
+        yield _race(scene, bug)
+
+
+def _lines(sighting: Sighting) -> list[int]:
+    return [actor.line for actor in sighting.report.actors]
+
+
+def _sides(sighting: Sighting) -> list[tuple[Actor, Who]]:
+    """A writer, then the other."""
+    pairs = list(zip(sighting.report.actors, sighting.who, strict=True))[:2]
+    return sorted(pairs, key=lambda pair: (not pair[0].writes, pair[1].order))
+
+
+def _race(scene: Scene, bug: list[Sighting]) -> Fault:
+    # A race within a group is the easier to see, and a read shows what goes wrong.
+    main = min(
+        bug,
+        key=lambda s: (
+            s.who[0].group != s.who[1].group,
+            s.report.headline.startswith("Write"),
+            sorted(who.order for who in s.who),
+        ),
+    )
+    (writing, writer), (other, second) = _sides(main)
+    target, report = scene.target(main), main.report
+    element = target.element(split_address(report.address, report.space)[1])
+    deed = "writes another value to it" if report.headline.startswith("Write") else "reads it"
+    at = "" if other.line == writing.line else f" on {scene.place(other.line)}"
+    if writer.group != second.group:
+        at += ", in another group"
+    everyone = [who for sighting in bug for who in sighting.who]
+    message = (
+        f"{scene.place(writing.line)} writes {element} in {writer} while {second} {deed}{at}, "
+        f"and nothing says which comes first; {scene.headcount(everyone, 'are involved')}."
+    )
+    if more := sorted({scene.target(s).label for s in bug} - {target.label}):
+        message += f" The same goes for {wording.listing(more)}."
+    sides = [side for sighting in bug for side in _sides(sighting)]
+    writers = {who for actor, who in sides if actor.writes}
+    readers = {who for actor, who in sides if not actor.writes}
+    parts = {"writes": writers - readers, "reads": readers - writers, "both": writers & readers}
+    return scene.fault(
+        "data-race",
+        message,
+        _race_remedy(scene, bug, main),
+        [(other.line, other.column), (writing.line, writing.column)],
+        dict(sorted(parts.items(), key=lambda part: writer not in part[1])),
+    )
+
+
+def _race_remedy(scene: Scene, bug: list[Sighting], main: Sighting) -> str:
+    (writing, _), (other, _) = _sides(main)
+    space = main.report.space
+    collide = any(
+        s.report.headline.startswith("Write") and _lines(s) == [writing.line] * 2 for s in bug
+    )
+    updates = other.line == writing.line and not other.writes
+    if updates and (collide or other.column == writing.column):
+        return (
+            "Updates are lost when two work-items read the same old value. Use an atomic "
+            "(atomic_inc, atomic_add, atomic_max), or let each keep its own result and then reduce."
+        )
+    if other.line == writing.line and other.writes:
+        return (
+            "Which value stays is a matter of chance. Give each work-item an element of its own "
+            "(check the index), or let only one of them write."
+        )
+    if any(s.who[0].group != s.who[1].group for s in bug):
+        return (
+            "No barrier works between groups. Write to a second array, split the work into two "
+            "kernels, or use atomics for every access."
+        )
+    barrier = f"barrier({_FENCES.get(space, _FENCES['local'])})"
+    first, last = sorted((writing.line, other.line))
+    between = "\n".join(scene.launch.program.lines[first - 1 : last])
+    fences = re.findall(r"barrier\s*\(([^)]*)\)", between)
+    if fences and all("CLK_" in fence and _FENCES[space] not in fence for fence in fences):
+        return f"The barrier between them does not cover {space} memory. Write {barrier}."
+    in_loop = any(
+        node.type != "if_statement" and node.start_point.row < first
+        for node in scene.places.conditions_around(last, max(other.column, writing.column))
+    )
+    if fences and in_loop:
+        return f"The next turn of the loop starts too soon. End its body with {barrier}."
+    if first == last:
+        return (
+            f"Put {barrier} between the read and the write, with the value in a private variable"
+            + (", and at the end of each turn of the loop." if in_loop else ".")
+        )
+    return (
+        f"Put {barrier} between {scene.place(first)} and {scene.place(last)}, "
+        "where every work-item of the group reaches it."
+    )
+
+
+def divergence(scene: Scene, sightings: list[Sighting], arrivals: Arrivals) -> Iterator[Fault]:
+    # Once a group has split, its later barriers are out of step too.
+    firsts: dict[Shape, Sighting] = {}
+    for sighting in sightings:
+        firsts.setdefault(sighting.who[0].group, sighting)
+    for bug in clusters(firsts.values(), _lines):
+        yield _divergence(scene, sorted(bug, key=lambda s: s.who[0].group[::-1]), arrivals)
+
+
+def _divergence(scene: Scene, bug: list[Sighting], arrivals: Arrivals) -> Fault:
+    report, group = bug[0].report, bug[0].who[0].group
+    actors = sorted(report.actors, key=lambda actor: actor.line)
+    line, place = actors[0].line, scene.place(actors[0].line)
+    local_size = scene.launch.ndrange.local_size or ()
+    members = list(itertools.product(*map(range, local_size)))
+    spots = [(actor.line, actor.column) for actor in actors]
+    remedy = "Every work-item of a group must reach the same barrier, equally often. "
+    if "without waiting" in report.headline:
+        problem = f"group {group} ends before its asynchronous copy does"
+        remedy = "Call wait_group_events before the kernel ends."
+    elif "async" in report.headline:
+        problem = f"the work-items of group {group} give different arguments to the copy on {place}"
+        remedy = "The whole group makes one copy, so its arguments must not use the local id."
+    elif report.arrived is None and actors[-1].line != line:
+        problem = (
+            f"some work-items of group {group} wait at the barrier on {place}, and others at the "
+            f"one on {scene.place(actors[-1].line)}"
+        )
+        remedy += "Use one barrier, outside the condition."
+    else:
+        some = "some" if report.arrived is None else f"only {report.arrived:,}"
+        problem = (
+            f"{some} of the {len(members):,} work-items of group {group} "
+            f"{'reaches' if report.arrived == 1 else 'reach'} the barrier on {place}"
+            + (" apart from the others" if report.arrived is None else "")
+        )
+        cause, advice = _cause(scene, actors[0])
+        spots, remedy = spots + cause, remedy + advice
+    if len(bug) > 1:
+        problem += f"; {'' if scene.is_exact else 'at least '}{len(bug):,} groups do this"
+    counts = arrivals(group).get(line, Counter())
+    most = max(counts.values(), default=0)
+    parts: dict[str, list[Who]] = {"waits there": [], "does not come": []}
+    for member in members if most else ():
+        label = "waits there" if counts[member] == most else "does not come"
+        parts[label].append(Who(group, member, None))
+    parts["groups"] = [Who(sighting.who[0].group, None, None) for sighting in bug]
+    return scene.fault("barrier-divergence", f"{problem}.", remedy, spots, parts)
+
+
+def _cause(scene: Scene, barrier: Actor) -> tuple[list[tuple[int, int]], str]:
+    around = scene.places.conditions_around(barrier.line, barrier.column)
+    tests = [node.start_point.row + 1 for node in around if node.type == "if_statement"]
+    if tests:
+        return [(tests[0], 0)], f"Move the barrier out of the test on {scene.place(tests[0])}."
+    if returns := scene.places.returns_before(barrier.line, barrier.column):
+        return [(returns[0], 0)], (
+            f"In place of the return on {scene.place(returns[0])}, put only the reads and "
+            "writes under the test."
+        )
+    if around:
+        loop = around[0].start_point.row + 1
+        return [(loop, 0)], f"Let the loop on {scene.place(loop)} turn as often for all of them."
+    return [], "Look for a return, a break or a test that only some of them take."

@@ -1,0 +1,52 @@
+"""Explains uses of values that were never set."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from clexplore.analysis.faults.reports import split_address
+from clexplore.analysis.faults.scene import Scene, Sighting, clusters
+from clexplore.model import wording
+from clexplore.model.check import Fault
+from clexplore.source.places import Variable
+
+_SUSPECTS_NAMED = 3
+
+
+def uses(scene: Scene, sightings: list[Sighting]) -> Iterator[Fault]:
+    behind = cache(scene.places.unset_behind)
+
+    def suspects(sighting: Sighting) -> list[Variable]:
+        return behind(sighting.actor.line, sighting.actor.column)
+
+    for bug in clusters(sightings, lambda s: suspects(s) or [None]):
+        # Copying such a value into local memory does no harm unless something then uses it.
+        if harmful := [s for s in bug if "written to local" not in s.report.headline]:
+            # What lies behind every use is a likelier cause than what lies behind one.
+            common = [v for v in suspects(harmful[0]) if all(v in suspects(s) for s in bug)]
+            yield _use(scene, harmful, (common or suspects(harmful[0]))[:_SUSPECTS_NAMED])
+
+
+def _use(scene: Scene, bug: list[Sighting], suspects: list[Variable]) -> Fault:
+    report, actor = bug[0].report, bug[0].actor
+    unset = "a value that was never set"
+    if "written to" in report.headline:
+        first = min((s for s in bug if s.actor.line == actor.line), key=lambda s: s.who[0].order)
+        offset = split_address(first.report.address, report.space)[1]
+        action = f"writes {unset} to {scene.target(first).element(offset)}"
+    elif report.headline.startswith("Controlflow"):
+        action = f"takes a branch that depends on {unset}"
+    else:
+        action = f"works out an index from {unset}"
+    who = [s.who[0] for s in bug]
+    message = f"{scene.place(actor.line)} {action}; {scene.headcount(who)}."
+    if suspects:
+        names = wording.listing((f"`{v.name}` ({scene.place(v.line)})" for v in suspects), "or")
+        message += f" It comes from {names}."
+    remedy = "A variable holds garbage until it is assigned. Give it a value on every path."
+    if any(variable.space == "local" for variable in suspects):
+        remedy = (
+            "__local memory starts as garbage. Write every element that is read later (zeros, "
+            "for work-items with no data), then pass a barrier."
+        )
+    spots = [(actor.line, actor.column), *((variable.line, 0) for variable in suspects)]
+    return scene.fault("uninitialized", message, remedy, spots, {"uses it": who})
