@@ -1,4 +1,4 @@
-"""Does what a request asks: build only, launch once, or sweep."""
+"""Does what a request asks: build only, launch once, sweep, or grade."""
 
 import contextlib
 from dataclasses import dataclass, replace
@@ -38,6 +38,8 @@ class Outcome:
 def perform(request: Request, progress: Progress | None = None) -> Outcome:
     resolver = Resolver(request.plan)
     with runtimes.device_lock:
+        if request.exercise and not request.no_launch:
+            return _graded(request, resolver.at({}), progress)
         configuration = resolver.at(first_choice(resolver))
         needs = _needs(configuration) if request.plan.global_size is None else []
         if needs and request.plan.explore:
@@ -53,6 +55,25 @@ def perform(request: Request, progress: Progress | None = None) -> Outcome:
             configuration = first_legal(resolver, explore_space(resolver))
         run = pipeline.run_one(configuration, progress)
         return Outcome(run, run, _kernels(configuration))
+
+
+def _graded(request: Request, configuration: Configuration, progress: Progress | None) -> Outcome:
+    from clexplore.labs import Exercise, exercises
+    from clexplore.labs.grading import grade
+
+    # The labs' own exercises need no import, which the command line could not give.
+    has_own = "exercises" in request.plan.variables
+    exercise = configuration.scope.evaluate(
+        request.exercise, lambda name: exercises if name == "exercises" and not has_own else MISSING
+    )
+    if not isinstance(exercise, Exercise):
+        raise OptionError(
+            f"{request.exercise} is a {type(exercise).__name__}, not an exercise.",
+            "Give one of the labs', such as exercises.saxpy, or a clexplore.labs.Exercise.",
+        )
+    graded = grade(exercise, request.plan, progress)
+    report = graded.run if request.quiet else graded
+    return Outcome(graded.run, report, _kernels(configuration))
 
 
 def _needs(configuration: Configuration) -> list[str]:

@@ -1,0 +1,26 @@
+# postBuild adds clexplore itself, and apt.txt the fault checker, which conda-forge lacks.
+name: clexplore
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  # The CPU driver alone: the `pocl` package also brings drivers for CUDA and for remote devices.
+  - pocl-cpu=7.1
+  - pyopencl>=2025.1
+  - cattrs>=24.1
+  - ipykernel>=6.29,!=7.0.*
+  - ipython>=8.20
+  - ipywidgets>=8.1
+  - jinja2>=3.1
+  - jupyter_core>=5.7
+  - jupyterlab>=4.2
+  - markupsafe>=2.1
+  - matplotlib-base>=3.9
+  - numpy>=2.0
+  - platformdirs>=4.2
+  - pygments>=2.17
+  - tqdm>=4.66
+  - tree_sitter>=0.25
+  - tree-sitter-c>=0.24
+  - pip

@@ -1,0 +1,161 @@
+"""The exercises of labs 6 to 9: memory, and work-items that work together."""
+
+import numpy as np
+
+from clexplore.labs.exercise import Exercise, Rule
+from clexplore.labs.exercises.data import by_group, floats, integers, odd
+from clexplore.labs.rules import COALESCED, NO_BANK_CONFLICTS, too_many
+
+EXERCISES = [
+    Exercise(
+        "row_sums",
+        "Add up each of the h rows of m, which are w long, into sums.",
+        sizes={"w": [odd(10, 20), 1, 5], "h": [odd(35, 60), 33, 1]},
+        inputs=lambda rng, w, h: {"m": floats(rng, h, w)},
+        answer=lambda m: {"sums": m.sum(axis=1)},
+        global_size=lambda h: h,
+        local_size=32,
+        rules=[
+            Rule(
+                "write each element of sums only once",
+                lambda traffic, h: too_many(traffic, "write", "sums", h),
+            )
+        ],
+        hints=[
+            "sums[y] is in global memory, and the loop reads and writes it on every pass.",
+            "A variable declared inside the kernel is private, and lives in a register.",
+            "Add into a float that starts at 0, and store it after the loop.",
+        ],
+    ),
+    Exercise(
+        "polynomial",
+        "Set y[i] = c[0] + c[1] x[i] + c[2] x[i]² + …, for the `terms` coefficients in c.",
+        sizes={"n": [odd(70, 100), 1, 33], "terms": [6, 9, 1]},
+        inputs=lambda rng, n, terms: {"x": floats(rng, n), "c": floats(rng, terms)},
+        answer=lambda x, c: {"y": np.polyval(c[::-1].astype(float), x)},
+        local_size=32,
+        rules=[
+            Rule(
+                "read each element of x only once",
+                lambda traffic, n: too_many(traffic, "read", "x", n),
+            ),
+            Rule(
+                "write each element of y only once",
+                lambda traffic, n: too_many(traffic, "write", "y", n),
+            ),
+        ],
+        hints=[
+            "Read x[i] into a private variable before the loop.",
+            "Horner's rule needs no powers: c0 + x * (c1 + x * (c2 + …)).",
+            "Start with a sum of 0, and go from c[terms - 1] down to c[0]: sum = sum * x + c[k].",
+        ],
+    ),
+    Exercise(
+        "coalesce",
+        "Set y[i] = x[i] + 1 for all n elements, with 64 work-items.",
+        sizes={"n": [odd(1000, 1200), 5, 65]},
+        inputs=lambda rng, n: {"x": floats(rng, n)},
+        answer=lambda x: {"y": x + 1},
+        global_size=64,
+        local_size=64,
+        rules=[COALESCED],
+        hints=[
+            "On the first pass of the loop, which elements do work-items 0, 1 and 2 touch?",
+            "They should touch elements 0, 1 and 2: deal the elements out like cards.",
+            "Start at get_global_id(0), and step by get_global_size(0).",
+        ],
+    ),
+    Exercise(
+        "transpose",
+        "Write the transpose of m, which has h rows and w columns, into t.",
+        sizes={"w": [64, odd(35, 60), 1], "h": [32, odd(5, 30), 33]},
+        inputs=lambda rng, w, h: {"m": floats(rng, h, w)},
+        answer=lambda m: {"t": m.T},
+        global_size=lambda w, h: (w, -(-h // 32) * 8),
+        local_size=(32, 8),
+        rules=[COALESCED, NO_BANK_CONFLICTS],
+        hints=[
+            "Start from the lab's kernel. It uses n where you need w in some places, h in others.",
+            "t has w rows and h columns, so its rows are h long.",
+            "Guard the read with the bounds of m, and the write with those of t. "
+            "Every work-item must still reach the barrier.",
+            "Rows of 33 floats put the elements of one column of the tile in 32 different banks.",
+        ],
+    ),
+    Exercise(
+        "group_max",
+        "Put the largest of each work-group's elements of x into largest[group].",
+        sizes={"n": [odd(200, 250), 1, odd(500, 600)], "group": [64, 64, 7]},
+        inputs=lambda rng, n: {"x": -floats(rng, n)},
+        answer=lambda x, group: {"largest": np.array([part.max() for part in by_group(x, group)])},
+        local_size=lambda group: group,
+        rules=[
+            Rule(
+                "use local memory",
+                lambda traffic: (
+                    None
+                    if any(access.space == "local" for access in traffic.accesses)
+                    else "It never touches scratch."
+                ),
+            )
+        ],
+        hints=[
+            "Padding must not win. The data may be negative, so 0 will not do: use -INFINITY.",
+            "Halving loses an element whenever the number still in play is odd.",
+            "Keep `live`, the number in play, and let kept = (live + 1) / 2. Work-item l takes in "
+            "scratch[l + kept] if that is below live. Then a barrier, and live = kept.",
+        ],
+    ),
+    Exercise(
+        "exclusive_scan",
+        "Set before[i] to the sum of the elements of x that come before i in its work-group.",
+        sizes={"n": [odd(130, 190), 1, odd(50, 70)], "group": [64, 64, 24]},
+        inputs=lambda rng, n: {"x": integers(rng, 1, 100, n)},
+        answer=lambda x, group: {
+            "before": np.concatenate([np.cumsum(part) - part for part in by_group(x, group)])
+        },
+        local_size=lambda group: group,
+        hints=[
+            "Start from the lab's scan, whose sums include each work-item's own element.",
+            "Each round reads a neighbour, waits at a barrier, writes, and waits again.",
+            "The exclusive sum is the inclusive one less your own element.",
+        ],
+    ),
+    Exercise(
+        "count_above",
+        "Add to count[0] the number of elements of x that are greater than limit.",
+        sizes={"n": [odd(200, 400), 1, 65]},
+        inputs=lambda rng, n: {
+            "x": integers(rng, 0, 10, n),
+            "limit": int(rng.integers(2, 6)),
+            "count": integers(rng, 0, 50, 1),
+        },
+        answer=lambda x, limit, count: {"count": count + np.count_nonzero(x > limit)},
+        local_size=64,
+        hints=[
+            "count[0]++ is a read, an addition and a write, and others can come in between.",
+            "atomic_inc does all three as one step. It takes a pointer.",
+            "count already points at count[0]: atomic_inc(count).",
+        ],
+    ),
+    Exercise(
+        "digits",
+        "Add to bins[d] how many of the n numbers in x end in the decimal digit d.",
+        sizes={"n": [odd(300, 500), 1, odd(30, 60)], "group": [64, 64, 4]},
+        inputs=lambda rng, n: {"x": integers(rng, 0, 10**6, n), "bins": np.zeros(10, np.int32)},
+        answer=lambda x: {"bins": np.bincount(x % 10, minlength=10)},
+        local_size=lambda group: group,
+        rules=[
+            Rule(
+                "update each global bin at most once for each group",
+                lambda traffic, num_groups: too_many(traffic, "atomic", "bins", 10 * num_groups),
+            )
+        ],
+        hints=[
+            "Three phases, with a barrier between them: clear, count, and add to the global bins.",
+            "Local memory starts with rubbish in it, and a group may have fewer than 10 members.",
+            "To share out 10 bins in a group of any size: "
+            "for (int d = get_local_id(0); d < 10; d += get_local_size(0)).",
+        ],
+    ),
+]

@@ -1,0 +1,130 @@
+"""Results that were recorded on a real GPU, drawn beside a student's own."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from markupsafe import Markup
+
+from clexplore.engine import discovery
+from clexplore.labs.exercise import Card
+from clexplore.model import wording
+from clexplore.model.device import Device
+from clexplore.model.errors import OptionError
+from clexplore.model.run import Run
+from clexplore.model.sweep import Sweep
+from clexplore.views import inspection, svg, sweep_charts
+from clexplore.views.blocks import Block, Facts, Header, Message, Picture, Row, Section
+from clexplore.views.storage import load
+
+FOLDER = Path(__file__).with_name("recordings")
+
+Results = Mapping[str, Run | Sweep]
+
+
+def this_device() -> Device:
+    """The device that a cell without `--device` uses."""
+    return discovery.select(None)
+
+
+def recording_path(topic: str, name: str, folder: Path = FOLDER) -> Path:
+    return folder / f"{topic}.{name}.json"
+
+
+def recording(topic: str, name: str) -> Run | Sweep:
+    path = recording_path(topic, name)
+    if not path.is_file():
+        known = sorted(file.stem for file in FOLDER.glob("*.json"))
+        raise OptionError(
+            f"nothing was recorded as {topic}.{name}.", f"There are {wording.listing(known)}."
+        )
+    return load(path)
+
+
+def beside(topic: str, **own: Run | Sweep) -> "SideBySide":
+    """Your results, and those that the same cells gave on a GPU.
+
+    Give one sweep, or runs: `beside("transpose", naive=naive, tiled=tiled)`.
+    """
+    recorded = {name: recording(topic, name) for name in own}
+    if not own:
+        raise OptionError("beside needs a result, given by the name that it was recorded under.")
+    for name, result in own.items():
+        kind = type(recorded[name])
+        if not isinstance(result, kind):
+            raise OptionError(
+                f"{name} is a {type(result).__name__}, and the recording is a {kind.__name__}.",
+                f"Run the lab's cell that has --as {name} again.",
+            )
+    return SideBySide(own, recorded)
+
+
+@dataclass(frozen=True, eq=False)
+class SideBySide(Card):
+    own: Results
+    recorded: Results
+
+    def blocks(self) -> list[Block]:
+        sides = [_side("Measured here", self.own), _side("Recorded earlier", self.recorded)]
+        has_timeline = any(getattr(result, "timeline", None) for result in self.recorded.values())
+        found: list[Block] = [
+            Header("Your device and a GPU", "each on axes of its own, so compare the shapes"),
+            *(sides if has_timeline else [Row(sides)]),
+        ]
+        edited = [n for n, r in self.own.items() if r.source_hash != self.recorded[n].source_hash]
+        if edited:
+            names = wording.listing(edited)
+            found.append(
+                Message("warn", f"The source of {names} is not the one that was recorded.")
+            )
+        return found
+
+
+def _side(title: str, results: Results) -> Block:
+    first = next(iter(results.values()))
+    device = first.device
+    facts = [("Device", device.name), ("Driver", device.runtime_label)]
+    sample = first.first if isinstance(first, Sweep) else first
+    if sample and not getattr(first, "problem_axes", ()):
+        facts.append(("Range", f"{wording.shape(sample.ndrange.requested_size)} work-items"))
+    return Section(title, [Facts(facts), *_pictures(results)])
+
+
+def _pictures(results: Results) -> Iterator[Block]:
+    runs = {name: result for name, result in results.items() if isinstance(result, Run)}
+    if next(iter(results.values())).device.is_simulator:
+        yield Message("warn", "This is the simulator, whose times are not the speed of any device.")
+        return
+    for result in results.values():
+        if isinstance(result, Sweep):
+            yield from (Picture(chart.draw, chart.title) for chart in sweep_charts.charts(result))
+        elif result.timeline:
+            yield from inspection.view(result, "timeline")
+    times = {name: run for name, run in runs.items() if run.timing and not run.timeline}
+    if times:
+        yield Picture(partial(_bars, times), "; ".join(_reading(n, r) for n, r in times.items()))
+
+
+def _reading(name: str, run: Run) -> str:
+    assert run.timing
+    rates = "".join(f", {rate}" for rate in run.work.rates(run.timing))
+    return f"{name} {wording.duration(run.timing.median_ns)}{rates}" + " (wrong)" * (not run.ok)
+
+
+def _bars(runs: Mapping[str, Run]) -> Markup:
+    timings = {name: run.timing for name, run in runs.items() if run.timing}
+    slowest = max(max(timing.median_ns for timing in timings.values()), 1)
+    plot = svg.Plot(
+        "Shorter is faster",
+        svg.time_axis(0, slowest * 1.25, "kernel time"),
+        svg.Axis(len(timings) - 0.5, -0.5, "", dict(enumerate(timings))),
+        height=60 + 24 * len(timings),
+        grid=False,
+    )
+    for row, (name, timing) in enumerate(timings.items()):
+        y, end = plot.y(row), plot.x(timing.median_ns)
+        colour = svg.BLUE if runs[name].ok else svg.RED
+        plot.rect(plot.left, y - 7, max(end - plot.left, 1), 14, colour, rx=2)
+        plot.text(end + 6, y, wording.duration(timing.median_ns))
+    return plot.markup()
