@@ -1,0 +1,166 @@
+"""Records when and where each work-group runs."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from clexplore.analysis.inspection import lanes
+from clexplore.analysis.inspection.clocks import clock_of
+from clexplore.analysis.inspection.launches import (
+    Unavailable,
+    is_sliced,
+    launch_of,
+    reason,
+    with_local_size,
+    zeros,
+)
+from clexplore.engine.stage import Stage
+from clexplore.measure.statistics import paired_speedup
+from clexplore.measure.verify import mismatches
+from clexplore.model.device import Device
+from clexplore.model.errors import Error
+from clexplore.model.inspection import Timeline, Unit
+from clexplore.model.launch import Launch, Memory
+from clexplore.model.run import Run
+from clexplore.model.timing import FEWEST_FOR_INTERVAL
+from clexplore.model.types import Array
+from clexplore.source import stamping
+
+MOST_GROUPS = 2**22
+_TRACES, _TRACING_S = 3, 2.0
+_ROUNDS, _COMPARING_S = 25, 0.6
+
+
+def record(run: Run, launch: Launch) -> Timeline:
+    device = launch.device
+    if device.is_simulator:
+        raise Unavailable(
+            "A simulator has no compute units, and its time is not that of any device. "
+            "Use --device cpu or --device gpu."
+        )
+    if is_sliced(run):
+        raise Unavailable("A timeline needs one whole launch, which --slice rules out.")
+    clock, tick_ns = clock_of(device)
+    launch, notes = with_local_size(launch)
+    shape = launch.ndrange.num_groups or ()
+    if (count := math.prod(shape)) > MOST_GROUPS:
+        raise Unavailable(
+            f"The launch has {count:,} groups, and a timeline holds {MOST_GROUPS:,} at most. "
+            "Use a larger --local or a smaller --global."
+        )
+    stamps = zeros(count * len(stamping.STAMPS), np.int64)
+    try:
+        traced = _stamped(launch, clock, stamps)
+        with Stage(device) as stage:
+            outputs = _compare_outputs(stage, launch, traced)
+            overhead, interval = _overhead(stage, launch, traced)
+            traces = list(_traces(stage, traced, stamps))
+    except Error as error:
+        raise Unavailable(f"The kernel could not be run between clocks: {reason(error)}") from None
+
+    # The shortest trace is the one that other programs disturbed least.
+    start, end, unit, stack = min(traces, key=lambda trace: trace[1].max() - trace[0].min())
+    start, end = (np.rint((t - start.min()) * tick_ns).astype(np.int64) for t in (start, end))
+    best_ns = np.min([trace[1] - trace[0] for trace in traces], axis=0) * tick_ns
+    kind, unit, units = _lanes(device, start, end, unit if clock.read_unit else None, stack)
+    timeline = Timeline(
+        unit=unit.astype(np.int32),
+        start_ns=start,
+        end_ns=end,
+        num_groups=shape,
+        units=units,
+        lanes=kind,
+        clock=clock.name + ("" if clock.counts_ns else f", calibrated at {1 / tick_ns:.3f} GHz"),
+        overhead=overhead,
+        overhead_interval=interval,
+        outputs=outputs,
+        notes=notes,
+    )
+    return replace(timeline, straggler=lanes.straggler(best_ns, unit, timeline.resident, shape))
+
+
+def _stamped(launch: Launch, clock: stamping.Clock, stamps: Memory) -> Launch:
+    wrapper = stamping.wrapper_source(launch.signature, clock, launch.device.kind == "cpu")
+    program, arguments = launch.program.wrapped(after=wrapper), (*launch.arguments, stamps)
+    traced = launch_of(launch.device, program, stamping.STAMPED_KERNEL, launch.ndrange, *arguments)
+    # With the kernel's own parameters, both launches restore the same buffers between samples.
+    last = replace(traced.signature.parameters[-1], write_only=True)
+    signature = replace(traced.signature, parameters=(*launch.signature.parameters, last))
+    return replace(traced, signature=signature, timeout_s=2 * launch.timeout_s)
+
+
+def _compare_outputs(stage: Stage, plain: Launch, traced: Launch) -> str:
+    def outputs(launch: Launch) -> list[Array]:
+        stage.execute(launch)
+        changed = stage.collect(launch).changed
+        return [changed.get(memory, memory.data) for memory in plain.memories()]
+
+    def differing(first: list[Array], second: list[Array]) -> list[tuple[Array, Array]]:
+        # The stage gives the same object for an array that has not changed.
+        return [(a, b) for a, b in zip(first, second, strict=True) if a is not b]
+
+    expected = outputs(plain)
+    pairs = differing(outputs(traced), expected)
+    if not pairs:
+        return "same"
+    if all(mismatches(got, wanted, wanted.dtype, None)[0] is None for got, wanted in pairs):
+        return "close"
+    again = differing(outputs(plain), expected)
+    return "unsteady" if any(a.tobytes() != b.tobytes() for a, b in again) else "different"
+
+
+def _overhead(
+    stage: Stage, plain: Launch, traced: Launch
+) -> tuple[float, tuple[float, float] | None]:
+    """From launches taken in turns."""
+    times: dict[Launch, list[int]] = {traced: [], plain: []}
+    stop_at = time.monotonic() + _COMPARING_S
+    for _ in range(_ROUNDS):
+        for launch, taken in times.items():
+            # The second of two launches finds the caches as its own kernel leaves them.
+            taken.append(stage.sample(launch, 2, 0.02)[-1][0])
+        if time.monotonic() > stop_at:
+            break
+    slowdown = paired_speedup(times[traced], times[plain], 0)
+    low, high = slowdown.interval
+    is_bracketed = len(times[plain]) >= FEWEST_FOR_INTERVAL
+    return slowdown.ratio - 1, (low - 1, high - 1) if is_bracketed else None
+
+
+def _traces(stage: Stage, traced: Launch, stamps: Memory) -> Iterator[Array]:
+    stop_at = time.monotonic() + _TRACING_S
+    for _ in range(_TRACES):
+        stage.sample(traced, 2, 0.02)
+        flat = stage.collect(traced).changed.get(stamps, stamps.data)
+        trace = flat.reshape(-1, len(stamping.STAMPS)).T
+        if not trace[:2].all():
+            raise Unavailable("Some groups left no reading of the clock.")
+        if (trace[1] < trace[0]).any():
+            raise Unavailable("The device's clock ran backwards, so its readings cannot be used.")
+        yield trace
+        if time.monotonic() > stop_at:
+            return
+
+
+def _lanes(
+    device: Device, start: Array, end: Array, reported: Array | None, stack: Array
+) -> tuple[str, Array, tuple[Unit, ...]]:
+    """The best account that the device gives of where groups ran."""
+
+    def summed(unit: Array) -> tuple[Unit, ...]:
+        return lanes.summarize(unit, start, end, max(device.compute_units, int(unit.max()) + 1))
+
+    if device.kind != "cpu" and reported is not None:
+        return "unit", reported, summed(reported)
+    if device.kind == "cpu":
+        # Cores serve only while the system keeps each of the runtime's threads on its own one.
+        for kind, unit in (("core", reported), ("thread", lanes.threads(stack))):
+            if unit is not None and unit.max() < device.compute_units + (kind == "thread"):
+                units = summed(unit)
+                if all(each.resident <= 1 for each in units):
+                    return kind, unit, units
+    unit = lanes.packed(start, end)
+    return "slot", unit, lanes.summarize(unit, start, end, int(unit.max()) + 1)

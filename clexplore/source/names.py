@@ -1,0 +1,155 @@
+"""What the names in a program stand for, as far as its declarations tell."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from tree_sitter import Node
+
+from clexplore.model.types import Number, built_in_type
+from clexplore.source.parsing import Parsed, declarator_chain, parse, text_of, walk
+
+_OTHER_TYPES = {"size_t", "ptrdiff_t", "intptr_t", "uintptr_t", "bool"}
+_BRACKETED_WORD = re.compile(r"\(\s*(?:(?:const|volatile)\s+)*([A-Za-z_]\w*\s*)\)(?=\s*[-+*&(])")
+_SPACE = re.compile(r"\b(?:__)?(local|constant|global)\b")
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    offset: int
+    type: str
+    """With typedefs resolved."""
+    depth: int
+    """Its stars and array bounds together."""
+    is_pointer: bool
+    space: str
+    """The address space that its declaration names, if any."""
+
+    @property
+    def has_vectors(self) -> bool:
+        known = built_in_type(self.type)
+        return isinstance(known, Number) and known.width > 1
+
+    @property
+    def has_integers(self) -> bool:
+        known = built_in_type(self.type)
+        return self.type in _OTHER_TYPES or (
+            isinstance(known, Number) and known.dtype.base.kind in "iu"
+        )
+
+
+def child(node: Node, field: str) -> Node:
+    found = node.child_by_field_name(field)
+    assert found is not None, f"a {node.type} has a {field}"
+    return found
+
+
+def operator(node: Node) -> str:
+    return text_of(node.child_by_field_name("operator"))
+
+
+def unbracketed(node: Node) -> Node:
+    while node.type == "parenthesized_expression" and node.named_child_count == 1:
+        node = node.named_children[0]
+    return node
+
+
+def parse_casts(text: str) -> Parsed:
+    """As `parse`, but telling `(real)*p` from `(x)*y`, which the grammar alone cannot."""
+    typedefs = Names(parse(text)).typedefs
+
+    def disguised(match: re.Match[str]) -> str:
+        word, start = match[1].strip(), match.start(1) - match.start()
+        if word in typedefs or word in _OTHER_TYPES or built_in_type(word):
+            stand_in = "int" if len(match[1]) >= 3 else word
+        else:
+            stand_in = word if text[match.end() :][:80].lstrip()[0] == "(" else "0" * len(word)
+        return match[0][:start] + stand_in.ljust(len(match[1])) + ")"
+
+    return Parsed(text, parse(_BRACKETED_WORD.sub(disguised, text)).root)
+
+
+class Names:
+    def __init__(self, parsed: Parsed) -> None:
+        self.parsed = parsed
+        self.typedefs: dict[str, Variable] = {}
+        self.fields: dict[str, list[Variable]] = {}
+        self._scopes: dict[int, list[Variable]] = {}
+        for node in walk(parsed.root):
+            if node.type == "type_definition":
+                self.typedefs |= {each.name: each for each in self.declared(node)}
+            elif node.type == "field_declaration":
+                for each in self.declared(node):
+                    self.fields.setdefault(each.name, []).append(each)
+
+    def declared(self, declaration: Node) -> Iterator[Variable]:
+        kind = declaration.child_by_field_name("type")
+        # The parser does not see OpenCL's qualifiers, which may lie before the node.
+        before = declaration.prev_sibling
+        start = before.end_byte if before else 0
+        declarators = declaration.children_by_field_name("declarator")
+        for declarator in declarators:
+            *wrappers, name = declarator_chain(declarator)
+            kinds = [wrapper.type for wrapper in wrappers]
+            space = _SPACE.search(self.parsed.text, start, declarators[0].start_byte)
+            if "function_declarator" in kinds:
+                continue
+            variable = Variable(
+                self.parsed.spelling(name),
+                name.start_byte,
+                " ".join(text_of(kind).split()),
+                kinds.count("pointer_declarator") + kinds.count("array_declarator"),
+                "pointer_declarator" in kinds,
+                space[1] if space else "",
+            )
+            if alias := self.typedefs.get(variable.type):
+                variable = replace(
+                    variable,
+                    type=alias.type,
+                    depth=variable.depth + alias.depth,
+                    is_pointer=variable.is_pointer or alias.is_pointer,
+                    space=variable.space or alias.space,
+                )
+            yield variable
+
+    def variable(self, use: Node) -> Variable | None:
+        """The variable that the node names, if it is a name."""
+        if use.type not in ("identifier", "number_literal"):  # See `parse_casts`.
+            return None
+        name, scope = self.parsed.spelling(use), use.parent
+        while scope is not None and not name[0].isdigit():
+            for variable in reversed(self.variables_of(scope)):
+                if variable.name == name and variable.offset <= use.start_byte:
+                    return variable
+            scope = scope.parent
+        return None
+
+    def variables_of(self, scope: Node) -> list[Variable]:
+        """Those that a block, a loop or a function declares itself."""
+        if scope.id not in self._scopes:
+            within = scope.named_children
+            if scope.type == "function_definition":
+                within = list(walk(child(scope, "declarator")))
+            self._scopes[scope.id] = [
+                variable
+                for node in within
+                if node.type in ("declaration", "parameter_declaration")
+                for variable in self.declared(node)
+            ]
+        return self._scopes[scope.id]
+
+    def is_vector(self, node: Node) -> bool:
+        """Whether the expression is known to be a vector, rather than a pointer or an array."""
+        depth = 0
+        while True:
+            node = unbracketed(node)
+            is_star = node.type == "pointer_expression" and operator(node) == "*"
+            if node.type != "subscript_expression" and not is_star:
+                break
+            depth, node = depth + 1, child(node, "argument")
+        if node.type == "field_expression":
+            candidates = self.fields.get(text_of(child(node, "field")), [])
+        else:
+            candidates = list(filter(None, [self.variable(node)]))
+        return bool(candidates) and all(v.has_vectors and v.depth == depth for v in candidates)

@@ -1,0 +1,174 @@
+"""Finds work whose result never reaches memory, and rewrites the program to keep it.
+
+Macros can hide a use, so these are only suspects: running both programs decides.
+"""
+
+from dataclasses import dataclass
+
+from tree_sitter import Node
+
+from clexplore.source.edits import Edits
+from clexplore.source.names import Names, Variable, child, operator, unbracketed
+from clexplore.source.parsing import declarator_chain, parse, text_of, walk
+
+_LOOPS = ("for_statement", "while_statement", "do_statement")
+_BRANCHES = ("if_statement", "switch_statement")
+_HARMLESS_CALLS = ("barrier", "work_group_barrier", "mem_fence")
+
+
+@dataclass(frozen=True)
+class Unused:
+    name: str
+    """The variable, or the function whose result is dropped."""
+    line: int
+    loop_line: int | None
+    kept: str
+    """The program's text with all unused results stored, and each line in its place."""
+
+
+@dataclass(frozen=True)
+class _Suspect:
+    name: str
+    node: Node
+    rank: tuple[object, ...]
+
+
+def find_unused(text: str) -> Unused | None:
+    names, edits = Names(parse(text)), Edits(text)
+    functions = dict(names.parsed.functions())
+    giving = {
+        name for name, f in functions.items() if text_of(f.child_by_field_name("type")) != "void"
+    }
+    suspects = [
+        suspect
+        for function in functions.values()
+        if not child(function, "body").has_error
+        for suspect in _Flow(function, names, giving).keep_unused(edits)
+    ]
+    if not suspects:
+        return None
+    chief = max(suspects, key=lambda suspect: suspect.rank)
+    loops = _around(chief.node, _LOOPS)
+    loop_line = loops[-1].start_point.row + 1 if loops else None
+    return Unused(chief.name, chief.node.start_point.row + 1, loop_line, edits.result())
+
+
+def _around(node: Node, kinds: tuple[str, ...]) -> list[Node]:
+    """Innermost first."""
+    found, outer = [], node.parent
+    while outer is not None:
+        found += [outer] * (outer.type in kinds)
+        outer = outer.parent
+    return found
+
+
+def _keeping(variable: Variable) -> str:
+    name = variable.name
+    if not variable.depth:
+        return f" {{ volatile __typeof__({name}) clexplore_kept = {name}; }} "
+    return (
+        f" for (uint clexplore_byte = 0; clexplore_byte < sizeof({name}); clexplore_byte += 4)"
+        f" {{ volatile uchar clexplore_kept = ((uchar *){name})[clexplore_byte]; }} "
+    )
+
+
+class _Flow:
+    """Which of a function's variables feed which, through values and through conditions."""
+
+    def __init__(self, function: Node, names: Names, giving: set[str]) -> None:
+        self._names, self._body = names, child(function, "body")
+        self._own = {
+            variable: scope
+            for scope in walk(self._body)
+            if scope.type == "compound_statement"
+            for variable in names.variables_of(scope)
+            if not variable.is_pointer and not variable.space
+        }
+        self._sources: dict[Variable, set[Variable]] = {}
+        self._assignments: dict[Variable, list[Node]] = {}
+        self._needed: set[Variable] = set()
+        self._dropped_calls: list[Node] = []
+        for node in walk(self._body):
+            self._visit(node, giving)
+
+    def _reads(self, node: Node | None) -> set[Variable]:
+        return set(filter(None, map(self._names.variable, walk(node)))) if node else set()
+
+    def _controls(self, node: Node) -> set[Variable]:
+        """The variables that decide whether, and how often, the node runs."""
+        found: set[Variable] = set()
+        for outer in _around(node, _LOOPS + _BRANCHES):
+            found |= self._reads(outer.child_by_field_name("condition"))
+            for jump in walk(outer) if outer.type in _LOOPS else ():
+                if jump.type in ("break_statement", "continue_statement"):
+                    for branch in _around(jump, _BRANCHES):
+                        found |= self._reads(child(branch, "condition"))
+        return found
+
+    def _never_runs(self, node: Node) -> bool:
+        return any(
+            text_of(unbracketed(child(branch, "condition"))) in ("0", "false")
+            and node.end_byte <= child(branch, "consequence").end_byte
+            for branch in _around(node, ("if_statement",))
+        )
+
+    def _assigned(self, target: Node) -> Variable | None:
+        """The variable that an assignment changes; None if it goes to memory."""
+        depth, target = 0, unbracketed(target)
+        while target.type == "subscript_expression" or operator(target) == ".":
+            depth += target.type == "subscript_expression"
+            target = unbracketed(child(target, "argument"))
+        variable = self._names.variable(target)
+        is_through_pointer = variable and depth and variable not in self._own
+        return None if not variable or is_through_pointer or variable.space else variable
+
+    def _visit(self, node: Node, giving: set[str]) -> None:
+        changed = None
+        if node.type == "init_declarator":
+            changed = self._names.variable(declarator_chain(node)[-1])
+        elif node.type in ("assignment_expression", "update_expression"):
+            changed = self._assigned(node.named_children[0])
+        elif node.type == "call_expression" and node.parent:
+            callee = text_of(child(node, "function"))
+            is_statement = node.parent.type == "expression_statement"
+            if is_statement and callee in giving:
+                self._dropped_calls.append(node)
+            if callee in _HARMLESS_CALLS or not (is_statement or callee.startswith("atom")):
+                return
+        elif node.type not in ("return_statement", "goto_statement"):
+            return
+        if self._never_runs(node):
+            return
+        sources = self._reads(node) | self._controls(node)
+        if changed is None:
+            self._needed |= sources
+        else:
+            self._sources.setdefault(changed, set()).update(sources)
+            self._assignments.setdefault(changed, []).append(node)
+
+    def _feeding(self, variables: set[Variable]) -> set[Variable]:
+        found, pending = set(variables), list(variables)
+        while pending:
+            new = self._sources.get(pending.pop(), set()) - found
+            found |= new
+            pending += new
+        return found
+
+    def keep_unused(self, edits: Edits) -> list[_Suspect]:
+        suspects = []
+        for call in self._dropped_calls:
+            edits.wrap(call, "{ volatile __auto_type clexplore_kept = ", "")
+            edits.replace(call.end_byte, (call.parent or call).end_byte, "; }")
+            rank = (len(_around(call, _LOOPS)), 0, -call.start_byte)
+            suspects.append(_Suspect(f"{text_of(child(call, 'function'))}()", call, rank))
+        unused = (self._own.keys() & self._assignments.keys()) - self._feeding(self._needed)
+        for variable in sorted(unused, key=lambda each: each.offset):
+            last = self._own[variable].named_children[-1]
+            leaves = last.type in ("return_statement", "break_statement", "continue_statement")
+            edits.open(last.start_byte if leaves else last.end_byte, _keeping(variable))
+            # The result is the variable that most others feed; its work is in its deepest loop.
+            feeders = len(self._feeding({variable}) & unused)
+            for node in self._assignments[variable]:
+                rank = (len(_around(node, _LOOPS)), feeders, -node.start_byte)
+                suspects.append(_Suspect(variable.name, node, rank))
+        return suspects
