@@ -184,7 +184,13 @@ def to_array(value: Any) -> Array:
     if type(value).__name__ == "DataFrame" and all(isinstance(c, str) for c in value.columns):
         return np.asarray(value.to_records(index=False))
     try:
-        return np.asarray(value)
+        array = np.asarray(value)
+        if isinstance(value, list | tuple) and array.dtype == float and (array >= 2**63).any():
+            # NumPy makes floats of a mixture of small and very large integers, and rounds them.
+            exact = np.array(value, object)
+            if all(isinstance(item, int) and item >= 0 for item in exact.flat):
+                return exact.astype(np.uint64)
+        return array
     except (ValueError, TypeError, RuntimeError) as error:
         raise Misfit(
             f"NumPy cannot make an array of this {type(value).__name__}: {error}"

@@ -18,7 +18,7 @@ Selector = Device | str | int | None
 
 _RUNTIMES = (runtimes.SYSTEM, runtimes.INTEL_WHEEL, runtimes.OCLGRIND)
 _KINDS = ("gpu", "accelerator", "cpu", "simulator")
-_TRIAL = Program("__kernel void trial(__global int *x) { x[0] = 1; }\n")
+TRIAL = Program("__kernel void trial(__global int *x) { x[0] = 1; }\n")
 
 _found: dict[str, list[Device]] = {}
 _problems: dict[str, str] = {}
@@ -60,7 +60,7 @@ def _each_device() -> Iterator[Device]:
 def build_problem(device: Device) -> str:
     """Why the device cannot build a trivial kernel, or nothing. A listed device may be broken."""
     try:
-        compile_program(device, _TRIAL)
+        compile_program(device, TRIAL)
     except Error as error:
         return f"{device.label} is listed but does not work: {error}"
     return ""

@@ -117,8 +117,8 @@ def overview(exploration: Exploration) -> Iterator[Block]:
             pictures.append(
                 Picture(partial(launch_pictures.event_picture, point.row.events), caption)
             )
-        yield Row(pictures)
-        yield launch_pictures.limit_gauges(launch)
+        gauges = launch_pictures.limit_gauges(launch)
+        yield from [Row([*pictures, gauges])] if len(pictures) % 2 else [Row(pictures), gauges]
     elif pictures:
         yield Row(pictures)
     outputs = exploration.attempt.outputs if exploration.attempt else {}

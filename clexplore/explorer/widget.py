@@ -13,7 +13,7 @@ import ipywidgets as widgets
 from IPython.display import display
 from markupsafe import Markup
 
-from clexplore.analysis import faults, inspection
+from clexplore.analysis import inspection
 from clexplore.engine import discovery
 from clexplore.explorer import panels
 from clexplore.explorer.exploration import Exploration, exclusive
@@ -24,7 +24,6 @@ from clexplore.measure.compare import check_comparable
 from clexplore.model.errors import Error
 from clexplore.model.run import Run
 from clexplore.planning.plan import VIEWS, Plan
-from clexplore.views import check as check_view
 from clexplore.views import inspection as inspection_view
 from clexplore.views import render
 from clexplore.views import run as run_view
@@ -250,6 +249,9 @@ class Explorer:
         self._catch_up()
 
     def _check(self) -> None:
+        from clexplore.analysis import faults
+        from clexplore.views import check as check_view
+
         self._working("Checking in the simulator…")
         configuration = self.exploration.configuration()
         budget_s = configuration.scope.number(self.exploration.plan.budget, "--budget")

@@ -32,7 +32,7 @@ class Session:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._last_plan: Plan | None = None
-        self._explorers: dict[object, Any] = {}
+        self.explorers: dict[object, Any] = {}
 
     @property
     def _has_widgets(self) -> bool:
@@ -149,7 +149,7 @@ class Session:
         header = getattr(self._shell, "parent_header", None) or {}
         cell = header.get("metadata", {}).get("cellId") or plan.source.text
         explorer = Explorer(plan, **settings)
-        if earlier := self._explorers.pop(cell, None):
+        if earlier := self.explorers.pop(cell, None):
             earlier.close()
-        self._explorers[cell] = explorer
+        self.explorers[cell] = explorer
         return explorer

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from clexplore.engine import runtimes
@@ -81,6 +81,8 @@ def _side(result: object, label: str) -> _Side:
             f"{label or f'this {type(result).__name__}'} {problem}, so it cannot be compared.",
             "Launch the kernel with --as NAME, and give that name.",
         )
+    if result.plan and result.plan.slice_ms is not None:
+        side = replace(side, launch=None)  # Timing it again would run it in one piece.
     if side.device.is_simulator:
         raise OptionError(
             f"{side.label} ran in the simulator, whose time is no speed.", "Run it on a CPU or GPU."

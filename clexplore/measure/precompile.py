@@ -2,14 +2,14 @@
 
 import contextlib
 import os
-import queue
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import Self
 
-from clexplore.engine import building, programs, runtimes
+from clexplore.engine import building, discovery, programs, runtimes
+from clexplore.engine.pool import IdlePool
 from clexplore.engine.stage import Stage
 from clexplore.engine.supervisor import Worker, cancellable, is_cancelled
 from clexplore.model.device import Device
@@ -20,9 +20,11 @@ from clexplore.model.program import Program
 from clexplore.planning.resolver import Configuration
 
 _PROGRAMS_FOR_EACH_HELPER = 5
-_MOST_HELPERS = 8
+_MOST_HELPERS = 12
 # PoCL compiles one variant for grids narrower than this in every dimension, and another above.
 _POCL_SMALL_GRID = 2**16
+
+spare_compilers = IdlePool(Worker.stop, _MOST_HELPERS)
 
 
 def helper_count(device: Device, program_count: int) -> int:
@@ -31,7 +33,7 @@ def helper_count(device: Device, program_count: int) -> int:
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     if device.kind == "cpu":
         cores = min(cores, device.compute_units)
-    by_memory = device.global_mem_bytes // 2**30
+    by_memory = device.global_mem_bytes // (2**31 if device.kind == "gpu" else 2**29)
     count = min(cores, by_memory, program_count // _PROGRAMS_FOR_EACH_HELPER, _MOST_HELPERS)
     return count if count > 1 and not device.is_simulator else 0
 
@@ -41,12 +43,12 @@ class Precompiler:
 
     def __init__(self, device: Device, helpers: int) -> None:
         self.device = device
-        self._workers = [runtimes.new_worker(device.runtime) for _ in range(helpers)]
-        self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
-        for worker in self._workers:
-            self._idle.put(worker)
-        self._pool = ThreadPoolExecutor(max(helpers, 1), "clexplore-compile")
+        self._helpers = helpers
+        self._workers: list[Worker] = []
+        self._own = threading.local()
+        self._pool = ThreadPoolExecutor(max(helpers, 1), "clexplore-compile", self._get_ready)
         self._stop = threading.Event()
+        self._context_queue = threading.Lock() if device.kind == "gpu" else contextlib.nullcontext()
         self._binaries: dict[Program, Future[bytes | None]] = {}
         self._pending: list[Future[bytes | None]] = []
 
@@ -56,18 +58,29 @@ class Precompiler:
     def __exit__(self, *_: object) -> None:
         self._stop.set()
         self._pool.shutdown(cancel_futures=True)
-        # Together, because a GPU context takes a tenth of a second to tear down.
-        with ThreadPoolExecutor(max(len(self._workers), 1)) as pool:
-            pool.map(Worker.stop, self._workers)
+        for worker in self._workers:
+            if worker.pid:
+                spare_compilers.put(worker)
+
+    def _get_ready(self) -> None:
+        """Each thread starts its helper before it takes a job, so no job waits behind a start."""
+        wanted = runtimes.environment(self.device.runtime)
+        worker = spare_compilers.take(lambda spare: spare.environment == wanted)
+        self._own.worker = worker or runtimes.new_worker(self.device.runtime)
+        self._workers.append(self._own.worker)
+        self._own.worker.start()
+        # A GPU driver makes contexts one at a time. In a queue, the first helpers are ready early.
+        with self._context_queue, cancellable(self._stop), contextlib.suppress(Error, Cancelled):
+            building.compile_program(self.device, discovery.TRIAL, self._own.worker)
 
     @property
     def width(self) -> int:
         """How many programs are compiled at once."""
-        return max(len(self._workers), 1)
+        return max(self._helpers, 1)
 
     def start(self, configurations: Sequence[Configuration]) -> None:
         """Compile these. Except on a GPU this waits, since compilers would disturb any timing."""
-        if not self._workers:
+        if not self._helpers:
             return
         for configuration in configurations:
             with contextlib.suppress(Error):
@@ -115,9 +128,9 @@ class Precompiler:
         self._submit(job)
 
     def hand_over(self, program: Program) -> None:
-        """Wait for the program, and load it into the main worker."""
+        """Load a helper's result into the main worker, which builds any that none has begun."""
         future = self._binaries.pop(program, None)
-        if future:
+        if future and not future.cancel():
             _await([future])
             if binary := future.result():
                 building.compile_program(self.device, program, binary=binary)
@@ -128,12 +141,8 @@ class Precompiler:
 
     def _submit(self, job: Callable[[Worker], bytes | None]) -> "Future[bytes | None]":
         def run() -> bytes | None:
-            worker = self._idle.get()
-            try:
-                with cancellable(self._stop), contextlib.suppress(Error, Cancelled):
-                    return job(worker)
-            finally:
-                self._idle.put(worker)
+            with cancellable(self._stop), contextlib.suppress(Error, Cancelled):
+                return job(self._own.worker)
             return None
 
         self._pending.append(self._pool.submit(run))

@@ -17,6 +17,7 @@ from clexplore.model.timing import FEWEST_FOR_INTERVAL, StopReason
 _QUALIFYING_ROUNDS = 6
 _FINAL_LOOKS = (12, 24, 48, 96)
 _TURN_NS = 2e6
+_DRIFT_TO_TIME_AGAIN = 0.15
 # How much slower than the leader a runner must be in every round so far to be dropped.
 _CLEARLY_SLOWER = {2: 2.0, 3: 1.6, 4: 1.4, 5: 1.25, 6: 1.15}
 
@@ -70,9 +71,23 @@ class Race:
             for runner in self.runners:
                 runner.stopped = "repeat"
             return
+        field_before = list(self.runners)
         if drop_losers:
             self._qualify()
+        qualifying = {runner: runner.estimate_ns for runner in self.runners}
         self._final()
+        drift = [abs(math.log(max(r.estimate_ns, 1) / max(qualifying[r], 1))) for r in self.runners]
+        if drift and min(drift) > _DRIFT_TO_TIME_AGAIN:
+            self._time_again([runner for runner in field_before if runner.stopped == "dropped"])
+
+    def _time_again(self, dropped: list[Runner]) -> None:
+        """The machine has changed pace since these were dropped, so their times are out of date."""
+        finalists, self.runners = self.runners, dropped
+        for runner in dropped:
+            runner.restart()
+        for _ in range(3):
+            self._round()
+        self.runners = finalists
 
     def _round(self) -> bool:
         """Everyone once, in a new order so that drift favours none. False if time is up."""

@@ -66,6 +66,11 @@ class Plan:
         for name in self.outs:
             if name in self.args:
                 raise OptionError(f"{name} is given by both --arg and --out. Keep one.")
+        if self.explore and self.slice_ms is not None:
+            raise OptionError(
+                "the explorer launches in one piece, which --slice is meant to prevent.",
+                "Explore a smaller problem without --slice.",
+            )
         for view in self.inspect:
             if view not in VIEWS:
                 raise OptionError(

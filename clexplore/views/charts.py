@@ -74,6 +74,10 @@ class Curves:
             plot.polyline(line, colour, stroke_width=1.5, opacity=0.7)
             for x, mark in marks.items():
                 _draw_mark(plot, plot.x(x), mark, colour)
+        if any(mark.is_best for marks in self.series.values() for mark in marks.values()):
+            plot.text(
+                plot.right, 18, "○ fastest, or tied with it", "end", fill=svg.GREEN, font_size=10
+            )
         if len(self.series) > 1:
             plot.legend_below(list(zip(self.series, svg.PALETTE, strict=False)))
         return plot.markup()
@@ -139,6 +143,8 @@ class HeatMap:
             outlines += [box] * mark.is_current
         for box in outlines:
             plot.rect(*box, "none", rx=2, stroke=svg.ORANGE, stroke_width=2.5)
+        if any(mark.is_best for mark in self.cells.values()):
+            plot.text(plot.width, plot.bottom + 27, "★ fastest", "end", opacity=0.75, font_size=10)
         if times:
             _draw_key(plot, low, high)
         return plot.markup()

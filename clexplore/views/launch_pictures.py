@@ -12,7 +12,7 @@ from clexplore.model.timing import Event
 from clexplore.views import svg
 from clexplore.views.blocks import Gauge, Gauges, Tone
 
-_EVENT_COLOURS = {"upload": svg.SKY, "kernel": svg.ORANGE, "download": svg.GREEN}
+_EVENT_COLOURS = {"upload": svg.BLUE, "kernel": svg.ORANGE, "download": svg.BLUE}
 _MOST_EVENTS = 8
 _SMALLEST_ITEM_PX = 4
 
@@ -121,17 +121,20 @@ def event_picture(events: Sequence[Event], width: float = 440) -> Markup:
     """Each command from queued, through submitted, to its start and end."""
     longest = sorted(events, key=lambda e: (e.kind != "kernel", -e.duration_ns))[:_MOST_EVENTS]
     shown = [event for event in events if event in longest]
-    # Some drivers leave the first two stamps at zero.
-    origin = min(event.queued_ns or event.start_ns for event in shown)
+    # The host's pauses between commands would dwarf them, so each is drawn where the last ended.
+    spans, clock = [], 0
+    for event in shown:
+        first = event.queued_ns or event.start_ns  # Some drivers leave the early stamps at zero.
+        stamps = (first, event.submitted_ns or first, event.start_ns, event.end_ns)
+        spans.append([clock + max(stamp - first, 0) for stamp in stamps])
+        clock = spans[-1][-1]
     names = {
         float(i): f"{e.kind} {e.name[:10]}" if e.kind != "kernel" else "kernel"
         for i, e in enumerate(shown)
     }
     plot = svg.Plot(
         "Events of one launch",
-        svg.time_axis(
-            0, max(event.end_ns for event in shown) - origin, "time since the first command"
-        ),
+        svg.time_axis(0, clock, "time, less the pauses between commands"),
         svg.Axis(len(shown) - 0.5, -0.5, "", names),
         width,
         62 + 16 * max(len(shown), 3),
@@ -139,10 +142,7 @@ def event_picture(events: Sequence[Event], width: float = 440) -> Markup:
         right=56,
     )
     for index, event in enumerate(shown):
-        stamps = (event.queued_ns, event.submitted_ns, event.start_ns, event.end_ns)
-        queued, submitted, start, end = (
-            plot.x(max((s or event.start_ns) - origin, 0)) for s in stamps
-        )
+        queued, submitted, start, end = map(plot.x, spans[index])
         y, took = plot.y(index), wording.duration(event.duration_ns)
         tip = (
             f"{event.name}: queued {wording.duration(event.submitted_ns - event.queued_ns)}, "
@@ -152,7 +152,7 @@ def event_picture(events: Sequence[Event], width: float = 440) -> Markup:
         plot.rect(submitted, y - 5, max(start - submitted, 0), 10, "#999", tip=tip)
         plot.rect(start, y - 5, max(end - start, 1.5), 10, _EVENT_COLOURS[event.kind], tip=tip)
         plot.text(max(end, start + 1.5) + 4, y, took, opacity=0.85)
-    running = [("start to end", _EVENT_COLOURS["kernel"])]
+    running = [("copying", svg.BLUE), ("running", svg.ORANGE)]
     plot.legend_below([("queued", svg.PURPLE), ("submitted", "#999"), *running])
     return plot.markup()
 

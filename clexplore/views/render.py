@@ -7,7 +7,7 @@ from functools import cache
 from importlib import resources
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from clexplore.model.program import Excerpt
 from clexplore.views import blocks
@@ -34,7 +34,13 @@ def _template() -> jinja2.Template:
     )
     environment.filters["kind"] = lambda block: type(block).__name__
     environment.filters["listing"] = _highlighted
+    environment.filters["prose"] = _prose
     return environment.get_template("report.html", globals={"icons": ICONS})
+
+
+def _prose(sentence: str) -> Markup:
+    """With what stands between backticks set as code."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(sentence))))
 
 
 def _highlighted(excerpt: Excerpt) -> Markup:

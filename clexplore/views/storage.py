@@ -17,6 +17,7 @@ import clexplore
 from clexplore.model.device import Device
 from clexplore.model.errors import OptionError
 from clexplore.model.files import write_atomically
+from clexplore.model.ndrange import NDRange
 from clexplore.model.run import Outputs, Run
 from clexplore.model.sweep import Sweep
 from clexplore.model.types import Array
@@ -66,6 +67,11 @@ def _converter() -> cattrs.Converter:
     converter.register_structure_hook(
         Outputs, lambda texts, _: Outputs({name: _array(text) for name, text in texts.items()})
     )
+    # Derived values are written for readers of the JSON, and ignored on the way back.
+    fields_of = make_dict_unstructure_fn(NDRange, converter)
+    converter.register_unstructure_hook(
+        NDRange, lambda ndrange: {**fields_of(ndrange), "num_groups": ndrange.num_groups}
+    )
     for kind in (Device, Run, Sweep):
         omitted: dict[str, Any] = {name: override(omit=True) for name in _NOT_SAVED[kind]}
         converter.register_unstructure_hook(
@@ -93,6 +99,7 @@ def to_data(result: Run | Sweep, outputs: bool = False) -> dict[str, Any]:
         "kind": type(result).__name__.lower(),
         "ok": result.ok,
         **_converter().unstructure(result),
+        **({"best": result.best and result.best.params} if isinstance(result, Sweep) else {}),
     }
 
 

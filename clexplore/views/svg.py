@@ -200,14 +200,15 @@ class Plot(Drawing):
 
     def _draw_x(self, axis: Axis) -> None:
         self.line(self.left, self.bottom, self.right, self.bottom, opacity=0.4)
-        free_from = -math.inf
-        for value, label in sorted(axis.ticks.items()):
+        free_until = math.inf
+        # From the right, where labels are longest. One that would overlap the last is left out.
+        for value, label in sorted(axis.ticks.items(), reverse=True):
             x, half = self.x(value), CHARACTER_WIDTH * len(label) / 2
             self.line(x, self.bottom, x, self.bottom + 3, opacity=0.4)
             centre = min(x, self.width - half)
-            if centre - half >= free_from:  # A label that would overlap the last one is left out.
+            if centre + half <= free_until:
                 self.text(centre, self.bottom + 11, label, "middle", opacity=0.75)
-                free_from = centre + half + 5
+                free_until = centre - half - 8
         self.text(
             (self.left + self.right) / 2, self.bottom + 27, axis.label, "middle", opacity=0.75
         )

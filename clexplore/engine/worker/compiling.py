@@ -38,7 +38,9 @@ def load(connection: Connection, code: Code, binary: bytes | None = None) -> Loa
         return LoadedProgram(handle, {}, Compiled(log, None, 0))
     has_kernels = handle.get_info(cl.program_info.NUM_KERNELS)
     kernels = (
-        {kernel.function_name: kernel for kernel in handle.all_kernels()} if has_kernels else {}
+        {quirks.own_name(kernel.function_name): kernel for kernel in handle.all_kernels()}
+        if has_kernels
+        else {}
     )
     signatures = tuple(_signature(connection, kernel, ask_names) for kernel in kernels.values())
     return LoadedProgram(
@@ -62,7 +64,8 @@ def _compile(
         built = True
     except cl.Error:
         built = False
-    return handle, built, handle.get_build_info(connection.handle, cl.program_build_info.LOG)
+    log = handle.get_build_info(connection.handle, cl.program_build_info.LOG)
+    return handle, built, quirks.own_name(log)
 
 
 def _signature(connection: Connection, kernel: cl.Kernel, ask_names: bool) -> Signature:
@@ -72,7 +75,7 @@ def _signature(connection: Connection, kernel: cl.Kernel, ask_names: bool) -> Si
 
     required = tuple(limit("COMPILE_WORK_GROUP_SIZE"))
     return Signature(
-        name=kernel.function_name,
+        name=quirks.own_name(kernel.function_name),
         parameters=tuple(_parameter(kernel, i, ask_names) for i in range(kernel.num_args)),
         max_group_size=quirks.max_group_size(connection.device, limit("WORK_GROUP_SIZE")),
         reported_group_size=limit("WORK_GROUP_SIZE"),
@@ -88,7 +91,7 @@ def _parameter(kernel: cl.Kernel, index: int, ask_names: bool) -> Parameter:
         return kernel.get_arg_info(index, getattr(cl.kernel_arg_info, name))
 
     try:
-        name = info("NAME") if ask_names else ""
+        name = quirks.own_name(info("NAME")) if ask_names else ""
     except cl.Error:
         name = ""
     if not name:

@@ -1,6 +1,7 @@
 """Where drivers depart from the specification or from each other, each with its reason."""
 
 import re
+import time
 
 import pyopencl as cl
 
@@ -54,13 +55,31 @@ def compiles_at_first_launch(device: Device) -> bool:
     return device.family == "pocl"
 
 
+def await_profile(event: cl.Event) -> None:
+    """Return once the event's stamps can be read."""
+    # On Intel's CPU runtime they can lag behind a blocking copy, and even behind the wait.
+    event.wait()
+    for _ in range(1000):
+        try:
+            event.get_profiling_info(cl.profiling_info.END)
+        except cl.Error:
+            time.sleep(0.001)
+        else:
+            return
+
+
+def own_name(reported: str) -> str:
+    # PoCL renames built-in functions with macros, and with them a parameter called step or length.
+    return re.sub(r"\b_cl_", "", reported)
+
+
 def type_spelling(reported: str) -> str:
     """One spelling for `__global float [4]*`, `float (*)[4]` and vectors given as attributes."""
     plain = re.sub(
         r"\b(__)?(global|local|constant|private|const|volatile)\b|\(?\*\)?", "", reported
     )
     plain = re.sub(r"\s*__attribute__\(\(ext_vector_type\((\d+)\)\)\)", r"\1", plain)
-    return " ".join(plain.split()).replace(" [", "[")
+    return " ".join(own_name(plain).split()).replace(" [", "[")
 
 
 def flush_bytes(device: Device) -> int:

@@ -50,6 +50,8 @@ class Server:
             case protocol.ListDevices():
                 return list_devices()
             case protocol.Compile(code, binary):
+                if not self._memories:
+                    self._trim_programs(_PROGRAMS_AT_REST)
                 return self._program(code, binary).report
             case protocol.GetBinary(code):
                 return self._program(code).handle.get_info(cl.program_info.BINARIES)[0]
@@ -177,6 +179,7 @@ class Server:
                     prepared.next_heartbeat = 0.0
                 event, wall_ns = self._launch(prepared, first=index < 0)
                 if index >= 0:
+                    quirks.await_profile(event)
                     samples.append((event.profile.end - event.profile.start, wall_ns))
                     if time.monotonic() > stop_at:
                         break
@@ -212,5 +215,6 @@ class _Prepared:
 def _stamps(
     kind: Literal["upload", "kernel", "download"], name: str, event: cl.Event, nbytes: int = 0
 ) -> Event:
+    quirks.await_profile(event)
     profile = event.profile
     return Event(kind, name, profile.queued, profile.submit, profile.start, profile.end, nbytes)

@@ -1,0 +1,102 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+import clexplore
+from clexplore import DeviceError
+from clexplore.engine import discovery, runtimes
+from tests.support import device_of, missing, python
+
+DEFAULT = (
+    "from clexplore.engine import discovery, runtimes; {}; print(discovery.select(None).family)"
+)
+
+
+def test_selectors(cpu, simulator):
+    found = clexplore.devices()
+    assert discovery.select(found.index(simulator)) == discovery.select("oclgrind") == simulator
+    assert discovery.select("CPU") == discovery.select(cpu.label) == cpu
+    with pytest.raises(
+        DeviceError, match=rf"(?s)no device matches 'cpuu'. Did you mean cpu\?.*{cpu.name}"
+    ):
+        discovery.select("cpuu")
+
+
+def test_the_environment_sets_the_default(simulator, monkeypatch):
+    monkeypatch.setenv("PYOPENCL_CTX", "portable:0")
+    assert discovery.select(None) == device_of("pocl")
+    monkeypatch.setenv("PYOPENCL_CTX", ":".join(map(str, device_of("pocl").position)))
+    assert discovery.select(None) == device_of("pocl")
+    monkeypatch.setenv("PYOPENCL_CTX", "77")
+    with pytest.raises(DeviceError, match="PYOPENCL_CTX=77"):
+        discovery.select(None)
+    monkeypatch.setenv("CLEXPLORE_DEVICE", "simulator")
+    assert discovery.select(None) == simulator
+
+
+def test_a_platform_listed_twice_is_one_and_the_simulator_is_never_taken_for_a_gpu(
+    simulator, tmp_path
+):
+    pocl = Path("/etc/OpenCL/vendors/pocl.icd")
+    if not pocl.exists():
+        missing("the system's PoCL")
+    (tmp_path / "a.icd").write_text(runtimes.environment(runtimes.OCLGRIND)["OCL_ICD_VENDORS"])
+    for name in ("b.icd", "c.icd"):
+        (tmp_path / name).write_text(pocl.read_text())
+    script = (
+        "import clexplore; d = clexplore.devices(); print(d.default.family, *(e.family for e in d))"
+    )
+    default, *families = python(script, OCL_ICD_VENDORS=str(tmp_path), OCL_ICD_FILENAMES="").split()
+    assert (default, families.count("pocl"), families.count("oclgrind")) == ("pocl", 1, 1)
+
+
+def test_with_drivers_hidden_the_wheel_comes_first_and_then_the_simulator(simulator, tmp_path):
+    if not runtimes.environment(runtimes.INTEL_WHEEL):
+        missing("the cpu extra")
+    hidden = {"OCL_ICD_VENDORS": str(tmp_path), "OCL_ICD_FILENAMES": ""}
+    assert python(DEFAULT.format("pass"), **hidden) == "intel"
+    without_wheel = "discovery._RUNTIMES = ('system', 'oclgrind')"
+    assert python(DEFAULT.format(without_wheel), **hidden) == "oclgrind"
+
+
+def test_a_device_that_cannot_build_is_passed_over(simulator):
+    device_of("pocl")
+    family = python(
+        DEFAULT.format("pass"), POCL_EXTRA_BUILD_FLAGS="-Dkernel=@ -Dx=@", OCL_ICD_FILENAMES=""
+    )
+    assert family in ("intel", "oclgrind")
+
+
+def test_with_no_device_the_error_gives_the_line_to_type(tmp_path):
+    script = """
+import clexplore
+from clexplore.engine import discovery
+discovery._RUNTIMES = ("system",)
+try:
+    clexplore.Kernel("")
+except clexplore.DeviceError as error:
+    print(error)
+"""
+    message = python(script, OCL_ICD_VENDORS=str(tmp_path), OCL_ICD_FILENAMES="")
+    assert message.startswith("no working OpenCL device")
+    assert runtimes.runtime_install_lines()[0] in message
+
+
+@pytest.mark.parametrize(
+    ("system", "word"), [("darwin", "conda"), ("win32", "intel-opencl-rt"), ("linux", "pocl")]
+)
+def test_each_system_has_its_own_line(monkeypatch, system, word):
+    monkeypatch.setattr(sys, "platform", system)
+    assert word in runtimes.runtime_install_lines()[0]
+
+
+def test_the_callers_process_loads_neither_opencl_nor_ipython(cpu, tmp_path):
+    (tmp_path / "numpy.py").write_text("raise SystemExit('the worker imported a stray file')")
+    script = f"""
+import os, sys, numpy, clexplore
+os.chdir({str(tmp_path)!r})
+clexplore.Kernel("kernel void k(global int *x) {{ *x = 1; }}").run({{}}, 1, out="x")
+print([name for name in ("pyopencl", "IPython", "matplotlib") if name in sys.modules])
+"""
+    assert python(script) == "[]"

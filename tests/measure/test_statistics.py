@@ -1,0 +1,102 @@
+"""The rules of measuring, on synthetic noise and with no device."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from clexplore.measure.ordering import promising
+from clexplore.measure.race import Race, Runner
+from clexplore.measure.statistics import median_interval
+from clexplore.measure.stopping import StoppingRule
+from clexplore.model.timing import Timing
+
+# Each has a median of 1.
+NOISES = {
+    "quiet": lambda rng, n: 1 + 0.01 * rng.standard_normal(n),
+    "skewed": lambda rng, n: np.exp(0.1 * rng.standard_normal(n)),
+    "heavy-tailed": lambda rng, n: np.exp(0.03 * rng.standard_cauchy(n).clip(-50, 50)),
+}
+
+
+def sample_until_stopped(rule, draw):
+    samples = []
+    while not (reason := rule.verdict(samples, 0.0)):
+        samples += list(1e6 * draw(rule.next_batch(len(samples))))
+    return samples, reason
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_the_interval_at_the_stop_covers_the_truth_about_95_times_in_100(noise):
+    rng, covered = np.random.default_rng(1), 0
+    for _ in range(1500):
+        samples, _ = sample_until_stopped(StoppingRule(), lambda n: NOISES[noise](rng, n))
+        low, high = median_interval(samples)
+        covered += low <= 1e6 <= high
+    assert 0.925 <= covered / 1500 <= 0.985
+
+
+def test_the_interval_is_the_textbook_one():
+    assert median_interval(range(1, 21)) == (6, 15)
+    assert median_interval(range(1, 101)) == (40, 61)
+    assert median_interval(range(1, 2001)) == (956, 1045)
+
+
+def test_each_reason_to_stop():
+    rng, rule = np.random.default_rng(0), StoppingRule()
+    samples, reason = sample_until_stopped(rule, np.ones)
+    assert (len(samples), reason) == (12, "tight")
+    samples, reason = sample_until_stopped(rule, lambda n: np.exp(rng.standard_normal(n)))
+    assert (len(samples), reason) == (400, "cap")
+    assert rule.verdict([1, 2, 3], 1.0) is None
+    assert rule.verdict([1, 2, 3], 3.1) == rule.verdict([1, 2, 3] * 2, 0.31) == "budget"
+    assert replace(rule, resolution_ns=1000).verdict([5000, 6000] * 6, 0) == "tight"
+
+
+def test_untrustworthy_times_get_a_warning():
+    sound = Timing(1e6, (1e6, 1e6), (10**6,), 1000, "tight", wall_ns=1.1e6)
+    assert sound.warnings == []
+    assert "resolution" in replace(sound, median_ns=5000).warnings[0]
+    assert "wall clock" in replace(sound, wall_ns=4e7).warnings[0]
+    assert "wall clock" in replace(sound, wall_ns=2e5).warnings[0]
+
+
+def race(times, seed, drift=0.0, **settings):
+    rng, ticks = np.random.default_rng(seed), itertools.count()
+
+    def runner(time):
+        def sample(count):
+            pace = 1 + drift * next(ticks)
+            return [(int(time * pace * noise), 0) for noise in NOISES["skewed"](rng, count)]
+
+        return Runner(sample, time)
+
+    runners = [runner(time) for time in times]
+    made = Race(list(runners), 0.03, clock=lambda: 0.0, **settings)
+    made.run()
+    return runners, [runners.index(each) for each in made.tied()]
+
+
+def test_identical_runners_tie_even_while_the_machine_slows_down():
+    ties = sum(len(race([1e6] * 8, seed, drift=0.002)[1]) == 8 for seed in range(40))
+    assert ties >= 38
+
+
+def test_a_fifth_slower_is_told_apart_and_a_clear_loser_is_dropped_early():
+    for seed in range(20):
+        runners, tied = race([1.2e6, 1e6, 5e6], seed)
+        assert tied == [1]
+        assert runners[2].stopped == "dropped" and len(runners[2].pairs) < len(runners[1].pairs) / 5
+
+
+def test_repeat_gives_exactly_so_many_launches():
+    runners, tied = race([1e6, 9e6], 0, repeat=7)
+    assert ([len(runner.pairs) for runner in runners], tied) == ([7, 7], [0])
+
+
+def test_promising_configurations_come_first():
+    untried = [({"A": a, "B": b}, None) for a in (1, 2) for b in (3, 4)]
+    tried = [({"A": 1, "B": 0}, 100.0), ({"A": 2, "B": 0}, 10.0), ({"A": 0, "B": 3}, None)]
+    assert untried[promising(untried, tried, 1)[0]][0] == {"A": 2, "B": 4}
+    assert promising([({"local": n}, n) for n in (1, 256, 16)], [], 3) == [1, 2, 0]

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+
+from clexplore.measure.verify import verify
+
+
+def outcome(got, expected, **tolerances):
+    return verify("c", got, expected, np.full_like(got, 99), got.dtype, **tolerances)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "close", "far"), [("f2", 2e-3, 5e-2), ("f4", 1e-6, 1e-4), ("f8", 1e-13, 1e-10)]
+)
+@pytest.mark.parametrize("scale", [1e-3, 1e3])
+def test_tolerances_suit_the_type_at_any_scale(dtype, close, far, scale):
+    got = np.full(4, scale, dtype)
+    assert outcome(got, got.astype(float) * (1 + close)).passed
+    assert not outcome(got, got.astype(float) * (1 + far)).passed
+    assert outcome(got, got.astype(float) * (1 + far), rtol=2 * far).passed
+
+
+def test_integers_are_exact_and_nan_equals_only_nan():
+    assert not outcome(np.array([2**62]), [2**62 + 1]).passed
+    assert outcome(np.array([np.nan, np.inf]), [np.nan, np.inf]).passed
+    assert outcome(np.array([np.nan, 1.0]), [1.0, np.nan]).wrong == 2
+
+
+@pytest.mark.parametrize(
+    ("shape", "where", "words"),
+    [
+        (10, np.s_[3], "1 of 10 elements of c differs: c[3]."),
+        (10, np.s_[1::2], "all of c[1:10:2]"),
+        (10, [1, 2, 7], "scattered within c[1:8]"),
+        ((4, 6), np.s_[:, 4:], "all of c[:, 4:6]"),
+        ((4, 6, 2), np.s_[3], "all of c[3, :, :]"),
+    ],
+)
+def test_it_says_where_the_wrong_elements_lie(shape, where, words):
+    got = np.zeros(shape)
+    got[where] = 1
+    found = outcome(got, 0)
+    assert words in found.message
+    assert found.differences[0].index == tuple(np.argwhere(got)[0])
+    assert (found.where > 0).sum() == got.reshape(*np.atleast_2d(got).shape[:2], -1).any(-1).sum()
+
+
+def test_records_are_compared_by_field():
+    got = np.array([(1, 2.0), (3, 4.0)], [("i", "i4"), ("x", "f4")])
+    assert outcome(got, np.array([(2.0, 1), (4.5, 3)], [("x", "f8"), ("i", "i8")])).wrong == 1
