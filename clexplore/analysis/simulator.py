@@ -240,7 +240,7 @@ class Simulator:
             failure = reasons[0] if reasons else _failure(error)
         stderr = logged.read_log(start, keep_bytes) + stderr
         if fatal := _FATAL.search(stderr):
-            failure, reasons = f"Oclgrind cannot run this kernel ({fatal[1].strip()[:200]})", []
+            failure, reasons = _gave_up(fatal), []
         is_cut |= logged.log_bytes > start + keep_bytes
         if fatal:
             logged.worker.stop()  # It leaves the launch half done.
@@ -312,8 +312,14 @@ def _side_by_side(whole: NDRange, groups: Sequence[Shape]) -> tuple[list[Shape],
     return row, NDRange.of((sum(shape(group)[0] for group in row), *depth), local)
 
 
+def _gave_up(fatal: re.Match[str]) -> str:
+    return f"Oclgrind cannot run this kernel ({fatal[1].strip()[:200]})"
+
+
 def _failure(error: Error) -> str:
     lines = [line.strip() for line in str(error).splitlines()]
+    if fatal := _FATAL.search(str(error)):
+        return _gave_up(fatal)
     if isinstance(error, BuildError):
         cause = next((line for line in lines if "error: " in line), lines[0])
         return f"Oclgrind cannot build this kernel ({cause.replace('error: ', '').rstrip('.')})"

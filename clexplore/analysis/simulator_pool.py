@@ -1,23 +1,20 @@
-"""Keeps a few idle Oclgrind workers for a short while, since each takes most of a second to start.
+"""Oclgrind workers, and a few idle ones kept for the next check.
 
 Oclgrind reads its settings once, from the environment, so each set of settings needs a process.
 """
 
 import os
 import tempfile
-import threading
 import weakref
 from collections.abc import Mapping
 from pathlib import Path
 
 from clexplore.engine import runtimes
+from clexplore.engine.pool import IdlePool
 from clexplore.engine.shared import file_prefix
 
-MOST_IDLE, IDLE_S = 4, 60.0
+MOST_IDLE = 4
 _LOG_BYTES_TO_RETIRE = 2**24
-
-_idle: dict["LoggedWorker", threading.Timer] = {}
-_lock = threading.Lock()
 
 
 class LoggedWorker:
@@ -58,18 +55,12 @@ def _remove(log: Path, owner: int) -> None:
         log.unlink(missing_ok=True)
 
 
+idle = IdlePool(LoggedWorker.close, MOST_IDLE)
+
+
 def borrow(settings: Mapping[str, str]) -> LoggedWorker:
     """A worker that nobody else has, already starting."""
-    library = (runtimes.environment(runtimes.OCLGRIND) or {}).items()
-    with _lock:
-        fitting = (
-            each
-            for each in _idle
-            if each.settings == settings and library <= each.worker.environment.items()
-        )
-        if found := next(fitting, None):
-            _idle.pop(found).cancel()
-    found = found or LoggedWorker(settings)
+    found = idle.take(lambda each: each.settings == settings) or LoggedWorker(settings)
     found.start()
     return found
 
@@ -77,34 +68,5 @@ def borrow(settings: Mapping[str, str]) -> LoggedWorker:
 def give_back(logged: LoggedWorker) -> None:
     if logged.worker.pid is None or logged.log_bytes > _LOG_BYTES_TO_RETIRE:
         logged.close()
-        return
-    timer = threading.Timer(IDLE_S, _retire, [logged])
-    timer.daemon = True
-    with _lock:
-        _idle[logged] = timer
-        surplus = list(_idle)[:-MOST_IDLE]
-    timer.start()
-    for oldest in surplus:
-        _retire(oldest)
-
-
-def idle_pids() -> list[int]:
-    with _lock:
-        return [pid for each in _idle if (pid := each.worker.pid)]
-
-
-def close_idle() -> None:
-    for each in list(_idle):
-        _retire(each)
-
-
-def _retire(logged: LoggedWorker) -> None:
-    with _lock:
-        timer = _idle.pop(logged, None)
-    if timer:
-        timer.cancel()
-        logged.close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)
+    else:
+        idle.put(logged)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from tree_sitter import Node
 
@@ -10,6 +11,7 @@ from clexplore.source.parsing import declarator_chain, declared_name, parse, tex
 
 _SPACE = re.compile(r"\b(?:__)?(global|local|constant)\b")
 _LVALUES = ("subscript_expression", "pointer_expression", "field_expression")
+_DIVISIONS = ("/", "%", "/=", "%=")
 _STATEMENTS = ("expression_statement", "declaration", "return_statement")
 _CONDITIONALS = ("if_statement", "while_statement", "for_statement", "do_statement")
 
@@ -44,6 +46,10 @@ def _ancestors(node: Node | None) -> Iterator[Node]:
 
 def _part(node: Node, field: str) -> Node:
     return node.child_by_field_name(field) or node
+
+
+def _bare(node: Node) -> Node:
+    return node.named_children[0] if node.type == "parenthesized_expression" else node
 
 
 class Places:
@@ -90,9 +96,20 @@ class Places:
     def division_at(self, line: int, column: int) -> tuple[str, str]:
         """The operator and the divisor; both empty if they cannot be seen."""
         token = self._token(line, column)
-        if token is None or token.parent is None or token.type not in ("/", "%", "/=", "%="):
+        if token is None or token.parent is None or token.type not in _DIVISIONS:
             return "", ""
-        return token.type[0], self.spelling(_part(token.parent, "right"))
+        return token.type[0], self.spelling(_bare(_part(token.parent, "right")))
+
+    def divisions(self) -> Iterator[tuple[Node, Node]]:
+        """The operator and divisor of each division or remainder within a function."""
+        for _, function in self._parsed.functions():
+            for node in walk(function, skip=("array_declarator", "sizeof_expression", "ERROR")):
+                operator = node.child_by_field_name("operator")
+                if operator and operator.type in _DIVISIONS and not node.has_error:
+                    yield operator, _part(node, "right")
+
+    def types_in(self, expression: Node) -> list[str]:
+        return [variable.type_name for variable in self._named(expression)]
 
     def array_at(self, line: int, column: int, space: str) -> Variable | None:
         """The array that is accessed there, by way of any pointers and helper functions."""
@@ -138,7 +155,24 @@ class Places:
                     seen[variable] = True
                     pending += self._sources(variable)
             pending += [body for body in self._bodies_called(source) if body not in pending]
-        return [variable for variable in seen if self._may_be_unset(variable)]
+        found = [variable for variable in seen if self._may_be_unset(variable)]
+        # One whose address is passed on is most likely set through it.
+        passed = set(re.findall(r"[(,]\s*&\s*(\w+)\s*[,)]", self._parsed.text))
+        return [variable for variable in found if variable.name not in passed] or found
+
+    def is_never_assigned(self, variable: Variable) -> bool:
+        """It is at most updated, as by `+=`."""
+        is_passed = re.search(rf"[(,]\s*&?\s*{variable.name}\s*[,)+]", self._parsed.text)
+        is_reachable = is_passed and (
+            variable.extents or variable.is_pointer or "&" in is_passed[0]
+        )
+        return not is_reachable and not any(
+            map(partial(self._sets, variable), self._writes(variable))
+        )
+
+    def _sets(self, variable: Variable, assignment: Node) -> bool:
+        is_plain = text_of(_part(assignment, "operator")) == "="
+        return is_plain and variable not in self._named(_part(assignment, "right"))
 
     def _token(self, line: int, column: int) -> Node | None:
         if not 0 < line < len(self._starts) or column < 1:
@@ -252,9 +286,8 @@ class Places:
         first = next(iter(self._writes(variable)), None)
         is_set_at_once = (
             first is not None
-            and text_of(_part(first, "operator")) == "="
+            and self._sets(variable, first)
             and _part(first, "left").type == "identifier"
-            and variable not in self._named(_part(first, "right"))
             and (first.parent and first.parent.parent) == block
         )
         is_counter = first is not None and first.parent and first.parent.type == "for_statement"

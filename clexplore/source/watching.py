@@ -13,6 +13,7 @@ from tree_sitter import Node
 from clexplore.model.ndrange import Shape
 from clexplore.model.program import Program
 from clexplore.model.types import SCALARS, VECTOR_WIDTHS, Number
+from clexplore.source.edits import Edits
 from clexplore.source.ids import with_prelude
 from clexplore.source.parsing import Parsed, declarator_chain, declared_name, parse, text_of
 
@@ -48,9 +49,13 @@ def watched(program: Program, kernel: str, work_item: Shape) -> tuple[Program, l
         body = function.child_by_field_name("body")
         if body and function.child_by_field_name("declarator") and not _is_garbled(function):
             leave = "if (!clexplore_on) return;" if is_alone and name == kernel else ""
-            rewriter.insert(body.start_byte + 1, f"bool clexplore_on = clexplore_is_it();{leave}")
+            rewriter.edits.open(
+                body.start_byte + 1, f"bool clexplore_on = clexplore_is_it();{leave}"
+            )
             rewriter.visit(body)
-    return with_prelude(replace(program, text=rewriter.text()), _prelude(work_item)), rewriter.sites
+    return with_prelude(
+        replace(program, text=rewriter.edits.result()), _prelude(work_item)
+    ), rewriter.sites
 
 
 def _is_garbled(function: Node) -> bool:
@@ -79,36 +84,19 @@ static void clexplore_print(int site, int code, __private const uchar *bytes, in
 class _Rewriter:
     def __init__(self, parsed: Parsed) -> None:
         self._parsed = parsed
-        self._insertions: list[tuple[int, str]] = []
+        self.edits = Edits(parsed.text)
         self.sites: list[Site] = []
 
-    def insert(self, offset: int, text: str) -> None:
-        self._insertions.append((offset, text))
-
-    def text(self) -> str:
-        pieces, start = [], 0
-        # The sort is stable, and the walk opens outer wrappers first and closes them last.
-        for offset, text in sorted(self._insertions, key=lambda insertion: insertion[0]):
-            pieces += [self._parsed.text[start:offset], text]
-            start = offset
-        return "".join([*pieces, self._parsed.text[start:]])
-
     def visit(self, root: Node) -> None:
-        wrappers: dict[Node, list[tuple[str, str]]] = {}
-        pending: list[Node | tuple[int, str]] = [root]
+        """Outer nodes come first, so their wrappers lie outermost."""
+        pending = [root]
         while pending:
             node = pending.pop()
-            if isinstance(node, tuple):
-                self.insert(*node)
-                continue
-            if node.type in (*_CONSTANT_PLACES, "ERROR") or node.type.startswith("preproc_def"):
+            if node.type in (*_CONSTANT_PLACES, "ERROR"):
                 continue
             for inner, before, after in self._wrappers(node):
-                if not inner.has_error or inner.type.endswith("statement"):
-                    wrappers.setdefault(inner, []).append((before, after))
-            for before, after in wrappers.pop(node, []):
-                self.insert(node.start_byte, before)
-                pending.append((node.end_byte, after))
+                if not inner.has_error:
+                    self.edits.wrap(inner, before, after)
             pending += reversed(list(self._running_parts(node)))
 
     def _running_parts(self, node: Node) -> Iterator[Node]:
@@ -178,7 +166,8 @@ class _Rewriter:
         target = node.child_by_field_name("left") or node.child_by_field_name("argument")
         if target is None or node.has_error:
             return
-        indices, inner = [], target
+        indices: list[Node] = []
+        inner = target
         while inner.type in ("subscript_expression", "field_expression"):
             indices += filter(None, [inner.child_by_field_name("index")])
             inner = inner.named_children[0]

@@ -14,15 +14,20 @@ from clexplore.views.blocks import Block, Facts, Listing, Message, Picture, Tone
 
 _WIDTH, _PANEL, _TALLEST, _MARGIN = 660, 270, 96, 34
 _IN_AN_ERROR = 3
-_MOST_CELLS = (64, 24)
-_ROLE_COLOURS = {"reads": svg.SKY, "both": svg.PURPLE, "waits there": svg.ORANGE}
+_MOST_CELLS = (64, 32)
+_ROLE_COLOURS = {"reads": svg.SKY, "reads and writes": svg.PURPLE, "waits there": svg.SKY}
 
 
 def blocks(check: Check) -> Iterator[Block]:
     yield from messages(check)
+    yield from conclusion(check)
+
+
+def conclusion(check: Check) -> Iterator[Block]:
+    """How far it looked, and that it found nothing if so."""
     if not check.faults:
-        yield clean_message(check)
-    if lines := list(facts(check)):
+        yield _clean_message(check)
+    if (check.faults or not check.is_replay) and (lines := list(_facts(check))):
         yield Facts(lines)
 
 
@@ -48,15 +53,14 @@ def error_lines(replay: Check | None) -> Iterator[str]:
         yield f"A replay in the simulator found no cause in {extent}."
 
 
-def clean_message(check: Check) -> Message:
+def _clean_message(check: Check) -> Message:
+    if check.is_replay:
+        text = "replay in the simulator found no fault, so look at the arithmetic first."
+        if check.is_complete:
+            return Message("note", f"A {text}")
+        return Message("note", f"A partial {text} --check simulates more groups.")
     if check.is_complete:
         return Message("good", "The simulator ran every work-item, and found no fault.")
-    if check.is_replay:
-        return Message(
-            "note",
-            "A partial replay in the simulator found no fault, so look at the arithmetic first. "
-            "--check simulates more groups.",
-        )
     return Message(
         "warn",
         "This check is partial: it found no fault in the groups that it ran, and says nothing "
@@ -70,7 +74,7 @@ def badge(check: Check) -> tuple[str, Tone]:
     return ("no fault found", "good") if check.is_complete else ("partly checked", "warn")
 
 
-def facts(check: Check) -> Iterator[tuple[str, str]]:
+def _facts(check: Check) -> Iterator[tuple[str, str]]:
     """One line for each different extent of coverage."""
     if not any(each.groups for each in check.coverage) and not check.found_fault:
         return
@@ -150,15 +154,20 @@ class _Grid:
         if right - self._left > 110:
             text(self._left, below, "0")
             text(right, below, end, "end")
-            axis = f"{noun}, across" if self._wrap else f"{noun} 0" if self.rows > 1 else noun
+            axis = f"{noun} 0" if len(self._sizes) > 1 else noun
+            axis += f", in rows of {self._wrap}" if self._wrap else ""
             text((self._left + right) / 2, below, axis, "middle")
         else:
-            text(self._left, below, f"{noun} 0 to {end}")
+            text(self._left, below, f"{noun}{' 0' * (len(self._sizes) > 1)}: 0 to {end}")
         if self.rows > 1:
             text(self._left - 4, self.top + 4, "0", "end")
-        if self.bottom - self.top > 20 or (self.rows > 1 and self._down > 8):
+        if self.bottom - self.top > 20 and self.rows > 1:
             last = (self._full[1] - 1) * (self._wrap or 1)
             text(self._left - 4, self.bottom - 4, svg.short_count(last), "end")
+        if self.bottom - self.top > 60 and not self._wrap:
+            x, y = self._left - 10, (self.top + self.bottom) / 2
+            down = "id 1" if len(self._sizes) == 2 else "id 1, 2"
+            text(x, y, down, "middle", transform=f"rotate(-90 {x} {y})")
 
     def legend(self, entries: list[tuple[str, str, float]]) -> float:
         x, y = self._left, self.bottom + 24
@@ -185,7 +194,8 @@ def _draw_groups(drawing: svg.Drawing, check: Check, fault: Fault) -> float:
 def _draw_items(drawing: svg.Drawing, check: Check, fault: Fault) -> float:
     sizes = check.ndrange.local_size or (1,)
     grid = _Grid(drawing, _WIDTH / 2, sizes, wrap=32 if sizes[0] <= 512 else 64)
-    colours, entries = {}, []
+    colours: dict[tuple[int, int], tuple[str, float]] = {}
+    entries = []
     for role in fault.roles:
         colour = _ROLE_COLOURS.get(role.label, svg.RED)
         colours |= dict.fromkeys(map(grid.cell_of, role.local_ids), (colour, 1.0))

@@ -43,9 +43,8 @@ def report(run: Run) -> Iterator[Block]:
         yield Stats([*time_stats(run, run.timing), *overhead_stats(run)])
     yield Facts(list(_facts(run)))
     yield from problems(run)
+    yield from check.conclusion(run.check) if run.check else ()
     yield from cautions(run)
-    if run.check and not run.check.faults:
-        yield check.clean_message(run.check)
     yield from (finding_message(finding) for finding in run.findings if finding.is_advice)
     yield from compiler_warnings(run.warnings)
     yield from (Message("note", note) for note in run.notes)
@@ -123,8 +122,6 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
     yield from (("Result", v.message) for v in run.verifications if v.passed)
     if run.outputs and not run.verifications:
         yield "Wrote", wording.listing(run.outputs)
-    if run.check:
-        yield from check.facts(run.check)
 
 
 def problems(run: Run) -> Iterator[Block]:

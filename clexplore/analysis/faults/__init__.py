@@ -6,11 +6,11 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 from clexplore.analysis import simulator
 from clexplore.analysis.faults import bounds, sharing, unset
-from clexplore.analysis.faults.passes import Checker, Pass
+from clexplore.analysis.faults.passes import Checker, Pass, capacity
 from clexplore.analysis.faults.scene import Scene, Sighting
 from clexplore.model.check import Check, Coverage, Fault
 from clexplore.model.errors import Error
@@ -25,8 +25,8 @@ SUBJECTS: dict[Checker, str] = {
     "uninitialized": "uninitialised values",
 }
 
-# Below this the race detector starts at once, so it needs no quicker pass before it.
-_SMALL_BYTES = 2**20
+# Above this, a pass with no checker is worth its start-up: it covers several times as much.
+_FEW_WORK_ITEMS = 200_000
 # Once there is an answer, this much more is spent if it makes the counts exact.
 _FOR_EXACT_COUNTS_S = 0.5
 _MOST_GROUPS, _GROWTH, _MARGIN = 20_000, 32, 0.7
@@ -49,7 +49,7 @@ def replay(
     """
     if os.environ.get("CLEXPLORE_REPLAY", "").strip() == "0" or not simulator.is_installed():
         return None
-    checkers: list[Checker] = ["bounds", "uninitialized"] if crashed else _checkers(launch)
+    checkers: list[Checker] = ["bounds", "uninitialized"] if crashed else _checkers(launch, True)
     search = _Search(launch, budget_s, suspects, first_only=True)
     found = search.run(checkers, keep_sampling=crashed)
     faults = tuple(fault for fault in found.faults if fault.finding.kind != "not-checked")
@@ -58,9 +58,13 @@ def replay(
     return replace(found, faults=faults, is_replay=True)
 
 
-def _checkers(launch: Launch) -> list[Checker]:
-    checkers: list[Checker] = ["bounds", "races", "uninitialized"]
-    return checkers[launch.global_mem_bytes <= _SMALL_BYTES :]
+def _checkers(launch: Launch, is_replay: bool = False) -> list[Checker]:
+    """A slow kernel leaves time for only the first, so that is the race detector if it can be."""
+    if launch.global_mem_bytes > capacity("races", is_replay):
+        return ["bounds", "races", "uninitialized"]
+    if is_replay or launch.ndrange.work_items <= _FEW_WORK_ITEMS:
+        return ["races", "uninitialized"]
+    return ["races", "uninitialized", "bounds"]
 
 
 def _not_checked(message: str, remedy: str) -> Fault:
@@ -92,14 +96,25 @@ class _Search:
 
     @property
     def _sightings(self) -> list[Sighting]:
-        return [sighting for each in self._passes for sighting in each.sightings]
+        return [s for each in self._passes for s in each.sightings if self._is_credible(s)]
+
+    @cached_property
+    def _scene(self) -> Scene:
+        return Scene(self._launch, self._passes[0].simulator.program)
+
+    def _is_credible(self, sighting: Sighting) -> bool:
+        if sighting.report.kind == "uninitialized":
+            return unset.is_credible(self._scene, sighting)
+        return sighting.report.kind != "race" or not sharing.is_peek(sighting)
 
     @property
     def _has_answer(self) -> bool:
-        return any("written to local" not in s.report.headline for s in self._sightings)
+        return not all(map(unset.is_only_a_copy, self._sightings))
 
     def run(self, checkers: Sequence[Checker], keep_sampling: bool) -> Check:
-        self._passes = [Pass(checker, self._launch, self._suspects) for checker in checkers]
+        self._passes = [
+            Pass(checker, self._launch, self._suspects, self._first_only) for checker in checkers
+        ]
         with contextlib.ExitStack() as stack:
             for each in self._passes:
                 stack.callback(each.close)
@@ -108,7 +123,7 @@ class _Search:
                 if keep_sampling:
                     self._sample()
                 faults = [*list(self._explained())[:_FAULTS_KEPT], *self._failures()]
-            except Error as error:
+            except (Error, OSError) as error:
                 problem, _, remedy = str(error).partition("\n  ")
                 faults = [_not_checked(f"Nothing was checked: {problem}", remedy)]
         done = self._done()
@@ -148,7 +163,8 @@ class _Search:
         spoils = any(
             s.report.kind in ("race", "divergence") or bounds.is_outside(s) for s in self._sightings
         )
-        if (self._first_only and self._has_answer) or (spoils and later.checker == "uninitialized"):
+        is_needless = self._has_answer and (self._first_only or later.checker == "bounds")
+        if is_needless or (spoils and later.checker == "uninitialized"):
             return "the faults above come first"
         return ""
 
@@ -174,7 +190,10 @@ class _Search:
     def _coverage(self) -> Iterator[Coverage]:
         def coverage(checker: Checker, done: int, limit: str) -> Coverage:
             usual = "a fault was found first" if self._has_answer else _TIME_RAN_OUT
-            return Coverage(SUBJECTS[checker], done, "" if done == self._total else limit or usual)
+            subject = SUBJECTS[checker]
+            if checker == "uninitialized" and any(m.image for m in self._launch.memories()):
+                subject += " (beside images, only variables that are never assigned)"
+            return Coverage(subject, done, "" if done == self._total else limit or usual)
 
         yield coverage("bounds", len(self._done()), self._passes[0].limit)
         for each in self._passes:
@@ -185,8 +204,7 @@ class _Search:
         sightings = list(dict.fromkeys(self._sightings))
         if not sightings:
             return
-        first = self._passes[0]
-        scene = Scene(self._launch, first.simulator.program)
+        first, scene = self._passes[0], self._scene
         scene.is_exact = all(
             len(each.done) == self._total for each in self._passes if each.sightings
         )
@@ -211,8 +229,7 @@ class _Search:
         yield from sharing.races(scene, races)
         yield from bounds.divisions(scene, [s for s in sound if bounds.is_division(s)])
         yield from unset.uses(scene, [] if misled or split else of("uninitialized"))
-        unknown = [s for s in of("other") if "FATAL" not in s.report.headline]
-        for sighting in unknown[:1]:
+        for sighting in of("other")[:1]:
             line, headline = sighting.actor.line, sighting.report.headline[:200]
             message = f"Oclgrind says of {scene.place(line)}: {headline}"
             yield scene.fault("not-checked", message, "", [(line, sighting.actor.column)], {})
@@ -225,8 +242,8 @@ class _Search:
             what = f"The check for {SUBJECTS[failed.checker]} failed"
             yield _not_checked(
                 f"{what if self._done() else 'Nothing was checked'}: {failed.limit}.",
-                "This says nothing of the kernel itself. Oclgrind has OpenCL C 1.2 and most of "
-                "2.0, without sub-groups, half arithmetic or any vendor's extensions.",
+                "This says nothing of the kernel itself. Oclgrind has OpenCL C 1.2 and some of "
+                "2.0: no C11 atomics, sub-groups, half arithmetic or vendors' extensions.",
             )
         elif not self._done():
             yield _not_checked(

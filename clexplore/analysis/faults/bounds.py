@@ -42,13 +42,13 @@ def _outside(scene: Scene, bug: list[Sighting]) -> Fault:
         if _site(each) != _site(main):
             others.setdefault(_site(each), each)
     phrases = dict.fromkeys(
-        ("" if s.actor.line == line else f"{scene.place(s.actor.line)} ") + _describe(scene, s)[0]
+        _describe(scene, s)[0]
+        + ("" if s.actor.line == line else f" on {scene.place(s.actor.line)}")
         for s in others.values()
     )
     if rest := [phrase for phrase in phrases if phrase != action]:
         more = [f"{len(rest) - _OTHERS_NAMED} more"] if len(rest) > _OTHERS_NAMED else []
-        subject = "" if rest[0].startswith(("line", *_files(scene))) else "it "
-        message += f" Also out of bounds: {subject}{wording.listing(rest[:_OTHERS_NAMED] + more)}."
+        message += f" The kernel also {wording.listing(rest[:_OTHERS_NAMED] + more)}."
     return scene.fault(
         "out-of-bounds",
         message,
@@ -56,10 +56,6 @@ def _outside(scene: Scene, bug: list[Sighting]) -> Fault:
         [(s.actor.line, s.actor.column) for s in (main, *others.values())],
         {"out of bounds": (s.who[0] for s in bug)},
     )
-
-
-def _files(scene: Scene) -> set[str]:
-    return {origin[0] for origin in scene.launch.program.origins if origin and origin[0]}
 
 
 def _site(sighting: Sighting) -> tuple[object, ...]:
@@ -144,6 +140,8 @@ def _remedy(scene: Scene, sighting: Sighting) -> str:
         return "Give the parameter an array, or test the pointer before it is used."
     if (report.index if report.kind == "index" else _offset(sighting)) < 0:
         return "At an edge, a neighbour does not exist: test the index, or clamp it with max(i, 0)."
+    if 2**32 - 2**16 < _offset(sighting) // (target.element_bytes or 1) < 2**32:
+        return "An unsigned index went below 0 and wrapped round: test it before subtracting."
     if target.space == "local":
         return (
             f"Index __local memory by get_local_id, and make {target.label} large enough for a "

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +11,13 @@ from typing import Literal
 
 from clexplore.analysis.faults import reports
 from clexplore.analysis.faults.scene import Sighting
-from clexplore.analysis.simulator import UNOPTIMISED, Simulator, free_memory_bytes, sample_order
+from clexplore.analysis.simulator import (
+    UNOPTIMISED,
+    Simulation,
+    Simulator,
+    free_memory_bytes,
+    sample_order,
+)
 from clexplore.engine.shared import as_bytes
 from clexplore.model import wording
 from clexplore.model.launch import Launch, Memory
@@ -22,14 +29,19 @@ from clexplore.source import traps
 Checker = Literal["bounds", "races", "uninitialized"]
 
 # The race detector keeps two 24-byte records for each byte of every buffer, used or not.
-_RACE_RECORD_BYTES, _RACE_ARRAY_BYTES = 48, 16 * 2**20
+_RACE_RECORD_BYTES = 48
+# Setting up for larger arrays than these would use up the time: asked for, and in a replay.
+_ARRAY_BYTES = {"races": (16 * 2**20, 4 * 2**20), "uninitialized": (128 * 2**20, 16 * 2**20)}
 _REPORT_BYTES = 4 * 2**20
 _SETTINGS = {"bounds": {}, "races": {"DATA_RACES": "1"}, "uninitialized": {"UNINITIALIZED": "1"}}
 
 
-def race_capacity() -> int:
-    """The bytes of arrays that the race detector can be given."""
-    return int(min(_RACE_ARRAY_BYTES, free_memory_bytes() / 2 / _RACE_RECORD_BYTES))
+def capacity(checker: Checker, is_replay: bool) -> int:
+    """The bytes of arrays that a checker is given."""
+    if checker == "bounds":
+        return sys.maxsize
+    memory_each = _RACE_RECORD_BYTES if checker == "races" else 4
+    return int(min(_ARRAY_BYTES[checker][is_replay], free_memory_bytes() / 2 / memory_each))
 
 
 def _shortened(launch: Launch, total_bytes: int) -> Launch:
@@ -54,7 +66,9 @@ def _in_launch_order(ndrange: NDRange) -> Iterator[Shape]:
 class Pass:
     """Every checker also sees bad accesses, divergence and division by zero."""
 
-    def __init__(self, checker: Checker, launch: Launch, suspects: Sequence[Shape]) -> None:
+    def __init__(
+        self, checker: Checker, launch: Launch, suspects: Sequence[Shape], is_replay: bool
+    ) -> None:
         self.checker = checker
         self.done: dict[Shape, None] = {}
         self.sightings: list[Sighting] = []
@@ -67,8 +81,9 @@ class Pass:
         self.total = math.prod(launch.ndrange.num_groups or ())
         self._simulator: Simulator | None = None
         self._buffers: dict[int, Parameter] | None = None
-        self._capacity = race_capacity()
-        self.is_shortened = checker == "races" and launch.global_mem_bytes > self._capacity
+        self._capacity = capacity(checker, is_replay)
+        self._overhead_s = 0.0
+        self.is_shortened = launch.global_mem_bytes > self._capacity
         if self.is_shortened:
             self._launch = _shortened(launch, self._capacity // 4)
             if self._launch.global_mem_bytes > self._capacity:
@@ -80,7 +95,7 @@ class Pass:
 
     @property
     def _too_large(self) -> str:
-        return f"the race detector holds only {wording.byte_size(self._capacity)} of arrays"
+        return f"this checker holds only {wording.byte_size(self._capacity)} of arrays"
 
     @property
     def simulator(self) -> Simulator:
@@ -97,7 +112,7 @@ class Pass:
         """The seconds that it would take to have done `count` groups."""
         # A race between groups shows only if they are in one launch.
         again = 0 if self.checker == "races" else len(self.done)
-        return (min(count, self.total) - again) * self.seconds_each
+        return self._overhead_s + (min(count, self.total) - again) * self.seconds_each
 
     def extend(self, count: int, seconds: float) -> None:
         """Go on until `count` groups are done, for at most `seconds` once the worker is up."""
@@ -111,7 +126,10 @@ class Pass:
             groups = [group for group in groups if group not in self.done]
         if self._buffers is None:
             self._buffers, spent = self._locate_buffers(seconds)
-            seconds -= spent
+            # Large arrays can be slow to set up, which must not leave the first group no time.
+            seconds = max(seconds - spent, seconds / 4)
+        if self.limit:
+            return
         program = traps.with_traps(simulator.program)
         if self.checker == "uninitialized":
             program = traps.for_uninitialized(program)
@@ -120,14 +138,15 @@ class Pass:
         if self.is_shortened and any(s.report.kind == "access" and s.parameter for s in seen):
             self.limit = self._too_large  # What it did with the missing data means nothing.
             return
-        self.sightings += seen
-        if simulation.failure or simulation.is_cut:
-            self.limit = simulation.failure or "it had too much to report"
-            self.has_failed = bool(simulation.failure) and not simulation.was_stopped
+        # When Oclgrind gives up, its last words look like one more report.
+        self.sightings += [s for s in seen if s.report.kind != "other" or not simulation.failure]
+        if simulation.failure or len(simulation.stderr) >= _REPORT_BYTES:
+            self._end_with(simulation)
             return
         known = len(self.done)
         self.done |= dict.fromkeys(simulation.groups)
-        self.seconds_each = simulation.seconds / len(simulation.groups)
+        own_s = max(simulation.seconds - self._overhead_s, simulation.seconds / 10)
+        self.seconds_each = own_s / len(simulation.groups)
         if len(self.done) == known:
             self.limit = "the short groups at the edges run only with all the others"
 
@@ -140,6 +159,10 @@ class Pass:
         for line, *local_id in traps.ARRIVAL.findall(simulation.stdout) if is_whole else ():
             found.setdefault(int(line), Counter())[tuple(map(int, local_id))[: len(group)]] += 1
         return found
+
+    def _end_with(self, simulation: Simulation) -> None:
+        self.limit = simulation.failure or "it had too much to report"
+        self.has_failed = bool(simulation.failure) and not simulation.was_stopped
 
     def _locate_buffers(self, seconds: float) -> tuple[dict[int, Parameter], float]:
         """Reports give only addresses, so a kernel of our own prints that of each argument."""
@@ -160,6 +183,9 @@ class Pass:
             tuple(buffers),
         )
         started = time.monotonic()
-        printed = self.simulator.execute(locator, seconds).stdout.split()
+        simulation = self.simulator.execute(locator, seconds)
+        printed, self._overhead_s = simulation.stdout.split(), simulation.seconds
+        if simulation.failure:
+            self._end_with(simulation)
         numbers = (reports.split_address(int(word), "global")[0] for word in printed)
         return dict(zip(numbers, buffers.values(), strict=False)), time.monotonic() - started

@@ -83,7 +83,7 @@ def split_address(address: int, space: str) -> tuple[int, int]:
 def parse(text: str) -> list[Report]:
     """A report is a headline and the lines after it that start with a tab.
 
-    The last is dropped unless a blank line ends it, since the text may have been cut short.
+    The text may have been cut short, so the last is dropped if it lacks one of its places.
     """
     blocks: list[list[str]] = []
     is_open = False
@@ -93,13 +93,20 @@ def parse(text: str) -> list[Report]:
                 blocks[-1].append(line)
         elif is_open := bool(line):
             blocks.append([line])
-    if is_open and blocks[-1][-1] != "\t":
+    if is_open and not _is_finished(blocks[-1]):
         blocks.pop()
     return [_report(block[0], block[1:]) for block in blocks if len(block) > 1]
 
 
+def _is_finished(block: list[str]) -> bool:
+    if "without waiting" in block[0]:
+        return True
+    is_pair = "data race" in block[0] or any(line.startswith("\tWork-item:") for line in block)
+    return sum(line.startswith(("\tAt line", "\tDebugging")) for line in block) > is_pair
+
+
 def _report(headline: str, body: list[str]) -> Report:
-    kind = next((kind for pattern, kind in _KINDS if re.match(pattern, headline)), "other")
+    kind: Kind = next((kind for pattern, kind in _KINDS if re.match(pattern, headline)), "other")
     actors = _actors(body)
     if kind == "index":
         if not (found := _INDEX.match(headline)):

@@ -1,7 +1,6 @@
 """Puts a report in the user's terms: which work-item, which line, which element of which array."""
 
 import ast
-import math
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from functools import cache, cached_property
 
 from clexplore.analysis.faults.reports import Actor, Report, split_address
 from clexplore.analysis.simulator import Simulation
+from clexplore.model import wording
 from clexplore.model.check import Fault, Role
 from clexplore.model.findings import Finding
 from clexplore.model.launch import Launch, LocalMemory, Memory
@@ -33,7 +33,7 @@ class Who:
     @property
     def order(self) -> Shape:
         """Dimension 0 counts fastest."""
-        return (self.global_id or self.group)[::-1]
+        return (self.global_id or (*(self.local_id or ()), *self.group))[::-1]
 
 
 @dataclass(frozen=True)
@@ -96,10 +96,20 @@ class Scene:
         self.is_exact = False
         """Every group ran, so counts are the launch's own."""
         self._in_source = cache(self._find_in_source)
+        self.unset_behind = cache(self._find_unset)
 
     @cached_property
     def places(self) -> Places:
         return Places(self._live.text, self.launch.signature.name)
+
+    @cached_property
+    def has_images(self) -> bool:
+        return any(memory.image for memory in self.launch.memories())
+
+    def _find_unset(self, line: int, column: int) -> list[Variable]:
+        found = self.places.unset_behind(line, column)
+        # Oclgrind takes what image functions return to be unset, at random.
+        return [v for v in found if not self.has_images or self.places.is_never_assigned(v)]
 
     def excerpt(self, line: int, column: int = 0) -> Excerpt | None:
         return self.launch.program.excerpt(line, column or None)
@@ -109,22 +119,31 @@ class Scene:
         return excerpt.place if excerpt else "the kernel"
 
     def target(self, sighting: Sighting) -> Target:
-        if sighting.parameter:
-            return self._argument(sighting.parameter.name) or Target("", "global")
-        actors = sighting.report.actors
-        found = (self._in_source(a.line, a.column, sighting.report.space) for a in actors)
-        return next(filter(None, found), Target("", sighting.report.space or "some"))
+        report, parameter = sighting.report, sighting.parameter
+        found = (self._in_source(a.line, a.column, report.space) for a in report.actors)
+        named = next(filter(None, found), Target("", report.space or "some"))
+        if parameter is None:
+            return named
+        # The address is sure, but one array may be passed under several names.
+        names = next(n for n in self._names_of_memories if parameter.name in n)
+        return self._argument(named.name if named.name in names else parameter.name) or named
 
-    def headcount(self, who: Iterable[Who], verb: str = "do this") -> str:
+    @cached_property
+    def _names_of_memories(self) -> list[list[str]]:
+        return [[each.name for each in shared] for shared in self.launch.memories().values()]
+
+    @property
+    def at_least(self) -> str:
+        return "" if self.is_exact else "at least "
+
+    def headcount(self, who: Iterable[Who]) -> str:
         """Such as `24 work-items do this, the first is (1000,)`."""
-        people = sorted(set(who), key=lambda each: each.order)
-        first, noun = people[0], "work-item" if people[0].global_id else "group"
+        people = set(who)
+        first = min(people, key=lambda each: each.order)
         if len(people) == 1:
-            return f"{first} {verb.replace('do ', 'does ', 1).replace('are ', 'is ', 1)}"
-        least = "" if self.is_exact else "at least "
-        return (
-            f"{least}{len(people):,} {noun}s {verb}, the first is {first.global_id or first.group}"
-        )
+            return f"{first} does this"
+        count = wording.count(len(people), "work-item" if first.global_id else "group")
+        return f"{self.at_least}{count} do this, the first is {first.global_id or first.group}"
 
     def fault(
         self,
@@ -204,7 +223,7 @@ def _constant(text: str) -> int:
     def value(node: ast.expr) -> int:
         if isinstance(node, ast.BinOp):
             return operations[type(node.op)](value(node.left), value(node.right))
-        return math.trunc(ast.literal_eval(node))
+        return int(ast.literal_eval(node))
 
     try:
         return max(value(ast.parse(text, mode="eval").body), 0)

@@ -14,6 +14,7 @@ from clexplore.model.ndrange import Shape
 Arrivals = Callable[[Shape], Mapping[int, Counter[Shape]]]
 """For one group: at each barrier's line, how often each local id arrives."""
 
+_PEEK_LINES = 8
 _FENCES = {"local": "CLK_LOCAL_MEM_FENCE", "global": "CLK_GLOBAL_MEM_FENCE"}
 
 
@@ -24,6 +25,13 @@ def races(scene: Scene, sightings: list[Sighting]) -> Iterator[Fault]:
 
     for bug in clusters(sightings, links):
         yield _race(scene, bug)
+
+
+def is_peek(sighting: Sighting) -> bool:
+    """A plain read just before an atomic that tests the value again: a stale one does no harm."""
+    (writing, _), (other, _) = _sides(sighting)
+    tests_again = re.search(r"@_Z\d+atom\w*(cmpxchg|compare_exchange|min|max)", writing.instruction)
+    return bool(tests_again) and not other.writes and 0 <= writing.line - other.line <= _PEEK_LINES
 
 
 def _lines(sighting: Sighting) -> list[int]:
@@ -44,6 +52,7 @@ def _race(scene: Scene, bug: list[Sighting]) -> Fault:
             s.who[0].group != s.who[1].group,
             s.report.headline.startswith("Write"),
             sorted(who.order for who in s.who),
+            sorted(_lines(s)),
         ),
     )
     (writing, writer), (other, second) = _sides(main)
@@ -53,17 +62,21 @@ def _race(scene: Scene, bug: list[Sighting]) -> Fault:
     at = "" if other.line == writing.line else f" on {scene.place(other.line)}"
     if writer.group != second.group:
         at += ", in another group"
-    everyone = [who for sighting in bug for who in sighting.who]
+    involved = len({who for sighting in bug for who in sighting.who})
     message = (
         f"{scene.place(writing.line)} writes {element} in {writer} while {second} {deed}{at}, "
-        f"and nothing says which comes first; {scene.headcount(everyone, 'are involved')}."
+        f"and nothing says which comes first; {scene.at_least}{involved:,} are involved."
     )
     if more := sorted({scene.target(s).label for s in bug} - {target.label}):
         message += f" The same goes for {wording.listing(more)}."
     sides = [side for sighting in bug for side in _sides(sighting)]
     writers = {who for actor, who in sides if actor.writes}
     readers = {who for actor, who in sides if not actor.writes}
-    parts = {"writes": writers - readers, "reads": readers - writers, "both": writers & readers}
+    parts = {
+        "writes": writers - readers,
+        "reads": readers - writers,
+        "reads and writes": writers & readers,
+    }
     return scene.fault(
         "data-race",
         message,
@@ -107,11 +120,13 @@ def _race_remedy(scene: Scene, bug: list[Sighting], main: Sighting) -> str:
     )
     if fences and in_loop:
         return f"The next turn of the loop starts too soon. End its body with {barrier}."
-    if first == last:
+    if first == last and in_loop:
         return (
-            f"Put {barrier} between the read and the write, with the value in a private variable"
-            + (", and at the end of each turn of the loop." if in_loop else ".")
+            f"Put {barrier} at the end of each turn of the loop. If one turn reads what another "
+            "work-item writes in that same turn, put one between the read and the write too."
         )
+    if first == last:
+        return f"Read into a private variable, pass {barrier}, and only then write."
     return (
         f"Put {barrier} between {scene.place(first)} and {scene.place(last)}, "
         "where every work-item of the group reaches it."
@@ -157,7 +172,7 @@ def _divergence(scene: Scene, bug: list[Sighting], arrivals: Arrivals) -> Fault:
         cause, advice = _cause(scene, actors[0])
         spots, remedy = spots + cause, remedy + advice
     if len(bug) > 1:
-        problem += f"; {'' if scene.is_exact else 'at least '}{len(bug):,} groups do this"
+        problem += f"; {scene.at_least}{len(bug):,} groups do this"
     counts = arrivals(group).get(line, Counter())
     most = max(counts.values(), default=0)
     parts: dict[str, list[Who]] = {"waits there": [], "does not come": []}

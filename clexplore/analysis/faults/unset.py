@@ -1,7 +1,6 @@
 """Explains uses of values that were never set."""
 
 from collections.abc import Iterator
-from functools import cache
 
 from clexplore.analysis.faults.reports import split_address
 from clexplore.analysis.faults.scene import Scene, Sighting, clusters
@@ -12,15 +11,22 @@ from clexplore.source.places import Variable
 _SUSPECTS_NAMED = 3
 
 
-def uses(scene: Scene, sightings: list[Sighting]) -> Iterator[Fault]:
-    behind = cache(scene.places.unset_behind)
+def is_credible(scene: Scene, sighting: Sighting) -> bool:
+    actor = sighting.actor
+    return not scene.has_images or bool(scene.unset_behind(actor.line, actor.column))
 
+
+def is_only_a_copy(sighting: Sighting) -> bool:
+    """Putting such a value into local memory does no harm unless something then uses it."""
+    return "written to local" in sighting.report.headline
+
+
+def uses(scene: Scene, sightings: list[Sighting]) -> Iterator[Fault]:
     def suspects(sighting: Sighting) -> list[Variable]:
-        return behind(sighting.actor.line, sighting.actor.column)
+        return scene.unset_behind(sighting.actor.line, sighting.actor.column)
 
     for bug in clusters(sightings, lambda s: suspects(s) or [None]):
-        # Copying such a value into local memory does no harm unless something then uses it.
-        if harmful := [s for s in bug if "written to local" not in s.report.headline]:
+        if harmful := [s for s in bug if not is_only_a_copy(s)]:
             # What lies behind every use is a likelier cause than what lies behind one.
             common = [v for v in suspects(harmful[0]) if all(v in suspects(s) for s in bug)]
             yield _use(scene, harmful, (common or suspects(harmful[0]))[:_SUSPECTS_NAMED])
