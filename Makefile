@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: lab test lint runtime
+.PHONY: lab test lint notebooks runtime
 
 lab: $(VENV)/.lab runtime
 	$(BIN)/python -c "import sys, pathlib; from clexplore.labs.copying import start_jupyter; \
@@ -16,6 +16,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+notebooks: $(VENV)/.dev runtime
+	$(BIN)/python -m clexplore.labs.maintain refresh
 
 runtime: | $(VENV)/.lab
 	$(BIN)/python .ci/ensure_runtime.py

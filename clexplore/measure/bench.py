@@ -22,7 +22,7 @@ from clexplore.model.launch import Launch, Memory
 from clexplore.model.run import Outputs, Run
 from clexplore.model.timing import Event, Overheads, Timing
 from clexplore.model.types import Array
-from clexplore.planning.formula import Formula
+from clexplore.planning.formula import Formula, operands
 from clexplore.planning.plan import NARROWED
 from clexplore.planning.resolver import Configuration, Resolver
 from clexplore.planning.scope import MISSING
@@ -195,7 +195,15 @@ class Bench:
             return Verification(condition.text, True, f"{condition.text} holds")
         wrong = int(np.count_nonzero(~holds))
         extent = f" for {wrong:,} of {holds.size:,} elements" if holds.size > 1 else ""
-        return Verification(condition.text, False, f"{condition.text} is false{extent}.", wrong)
+        sides = [
+            f"{side.text} is {_brief(scope.evaluate(side, after))}" for side in operands(condition)
+        ]
+        message = f"{condition.text} is false{extent}{': ' * bool(sides)}{wording.listing(sides)}."
+        return Verification(condition.text, False, message, wrong)
+
+
+def _brief(value: Any) -> str:
+    return " ".join(np.array2string(np.asarray(value), threshold=6, separator=", ").split())[:120]
 
 
 def _excused(verification: Verification) -> Verification:

@@ -40,7 +40,7 @@ def summarize(
     """From (event, wall clock) pairs."""
     samples = tuple(event for event, _ in pairs)
     median = float(statistics.median(samples))
-    low, high = median_interval(samples)
+    low, high = map(float, median_interval(samples))
     half_tick = device.timer_resolution_ns / 2
     interval = (max(min(low, median - half_tick), 0.0), max(high, median + half_tick))
     wall = float(statistics.median(wall for _, wall in pairs))

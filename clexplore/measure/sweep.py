@@ -65,7 +65,7 @@ class Sweeper:
         self._best: Launch | None = None
         self._agreement = Agreement[_Entry]()
         self._race: Race | None = None
-        self._done = 0
+        self._done = self._problem = 0
         self.final_seconds = Race.seconds
 
     def run(self) -> Sweep:
@@ -77,12 +77,13 @@ class Sweeper:
             for c in self._space.choices
         }
         helpers = helper_count(self._resolver.device, len(macro_sets))
-        problems = sorted({entry.problem for entry in self._entries})
+        problems = list(dict.fromkeys(entry.problem for entry in self._entries))
         try:
             with Precompiler(self._resolver.device, helpers) as compiler:
                 for index, problem in enumerate(problems):
                     left_s = self._budget_s - (time.monotonic() - self._started)
                     entries = [entry for entry in self._entries if entry.problem == problem]
+                    self._problem = problem
                     self._solve(entries, compiler, left_s / (len(problems) - index))
         except KeyboardInterrupt:
             self._mark_ties()
@@ -120,7 +121,8 @@ class Sweeper:
             elif not entry.runner:
                 self._keep_data(heat, entries)
         winners = self._run_race(heat, started + seconds)
-        if winners and winners[0].launch:
+        is_largest = all(e.problem <= self._problem for e in self._entries if e.tied)
+        if winners and winners[0].launch and is_largest:
             self._best = self._bench.stage.with_own_inputs(winners[0].launch)
         self._keep_data([], entries)
 
@@ -244,8 +246,7 @@ class Sweeper:
         """From the race under way; after an interrupt, also from whatever samples there are."""
         race = self._race
         if race is None:
-            current = max((e.problem for e in self._entries if e.row), default=0)
-            runners = [e.runner for e in self._entries if e.runner and e.problem == current]
+            runners = [e.runner for e in self._entries if e.runner and e.problem == self._problem]
             margin = smallest_difference(self._resolver.device)
             race = Race([r for r in runners if r.stopped != "dropped"], margin)
         tied = race.tied()

@@ -46,6 +46,7 @@ def verify(
         f"{count:,} of {wording.count(got.size, 'element')} of {name} "
         f"{'differs' if count == 1 else 'differ'}{_region(name, wrong, count)}."
     )
+    message = f"the one element of {name} is wrong." if got.size == 1 else message
     if only_unwritten:
         message += " The kernel left " + ("it as it was." if count == 1 else "them as they were.")
     elif device_dtype.kind == "f":
@@ -142,6 +143,8 @@ def _region(name: str, wrong: Array, count: int) -> str:
     block = f"{name}[{', '.join(slices)}]"
     if volume == count:
         return f": {block}" if count == 1 else f": all of {block}"
+    if wrong.ndim == 1 and count == 2:
+        return f": {wording.listing(f'{name}[{index}]' for index in np.flatnonzero(wrong))}"
     if wrong.ndim == 1 and 2 < count < 2**22:
         steps = np.unique(np.diff(np.flatnonzero(wrong)))
         if len(steps) == 1:

@@ -1,7 +1,7 @@
 """An OpenCL device and its limits."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from clexplore.model.presentable import Presentable
 
@@ -71,3 +71,7 @@ class DeviceList(Presentable, list[Device]):
     default: Device | None = None
     problems: tuple[str, ...] = ()
     """Runtimes that are installed but do not work."""
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        # IPython's own printer for lists would otherwise come first.
+        printer.text(str(self))

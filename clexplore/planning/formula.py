@@ -48,6 +48,21 @@ def expression(text: str, option: str) -> Formula:
     return Formula(text.strip(), option, names, lambda values: eval(code, dict(values)))
 
 
+def operands(condition: Formula) -> list[Formula]:
+    """The two sides of a comparison, or of a call such as np.isclose; else nothing."""
+    try:
+        node = ast.parse(condition.text, mode="eval").body
+    except SyntaxError:  # A function's name, such as lambda(x).
+        return []
+    sides: list[ast.expr] = []
+    if isinstance(node, ast.Compare):
+        sides = [node.left, *node.comparators]
+    elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("close", "array_equal")):
+        sides = node.args[:2]
+    computed = (side for side in sides if not isinstance(side, ast.Constant | ast.Starred))
+    return [expression(ast.unparse(side), condition.option) for side in computed]
+
+
 def from_function(value: Any, option: str) -> Any:
     """A function becomes a formula of its parameters' names; anything else stays as it is."""
     if isinstance(value, Formula | type) or not callable(value):

@@ -18,6 +18,7 @@ from clexplore.model.errors import ArgumentError, BuildError, OptionError
 from clexplore.model.launch import Launch
 from clexplore.model.legality import GroupRules, check_extent, check_launch
 from clexplore.model.ndrange import NDRange, Shape
+from clexplore.model.presentable import Presentable
 from clexplore.model.program import Build, Program
 from clexplore.model.signature import Parameter, Signature
 from clexplore.model.timing import Work
@@ -211,8 +212,13 @@ class Configuration:
         """The plan for a result to hold: on this device, and with only the variables it uses."""
         plan = self.plan
         # Other choices of macros may give other parameters, so any word of the source counts.
-        used = plan.names_read | set(re.findall(r"\w+", self.program.text))
-        variables = {n: v for n, v in plan.variables.items() if n in used and n not in plan.outs}
+        read, words = plan.names_read, set(re.findall(r"\w+", self.program.text)) - set(plan.outs)
+        variables = {
+            name: value
+            for name, value in plan.variables.items()
+            # An earlier result that shares a name with a C variable would keep all its forebears.
+            if name in read or (name in words and not isinstance(value, Presentable))
+        }
         return replace(plan, device=self.resolver.device, variables=variables)
 
     @property

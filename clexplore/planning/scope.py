@@ -1,6 +1,5 @@
 """Evaluates a plan's names for one choice, each when it is first needed."""
 
-import builtins
 import math
 import numbers
 import operator
@@ -148,7 +147,7 @@ class Scope:
             return OptionError(f"{formula} failed: {type(error).__name__}: {error}")
         if name in (*self.derived, *self.plan.lets, *self.plan.defines):
             return OptionError(f"{formula} uses {name}, which depends on this very value.")
-        near = wording.did_you_mean(name, [*self.known_names(), *self.derived, *dir(builtins)])
+        near = wording.did_you_mean(name, [*self.known_names(), *self.derived])
         return OptionError(
             f"{formula} uses {name}, which is not defined.{near}",
             f"Run the cell that defines it, or add --let {name}=...",

@@ -1,5 +1,6 @@
 """Crashes, endless loops and wild writes. They run on the CPU only, never on a shared GPU."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -81,6 +82,11 @@ def test_a_signal_ends_an_endless_loop(cpu, sent, to_worker, error):
     def send():
         if is_spinning(worker):
             os.kill(pid if to_worker else os.getpid(), sent)
+            # LLVM's handler swallows the first SIGABRT, so abort() itself raises it twice.
+            if sent == signal.SIGABRT:
+                time.sleep(0.5)
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, sent)
 
     threading.Thread(target=send).start()
     with pytest.raises(error):

@@ -47,7 +47,7 @@ def test_a_wrong_or_illegal_row_cannot_win_and_the_sweep_goes_on(notebook):
     assert sweep.best in sweep.tied and sweep.best.status == "ok" and not sweep.ok
     assert [len(row.timing.samples_ns) for row in sweep.rows[2:]] == [7, 7]
     assert notebook["part"].tolist() == [64] * 6
-    assert "does not divide" in sweep.rows[1].reason and "part.sum() == 384 is false" in cell.text
+    assert "does not divide" in sweep.rows[1].reason and "is false: part.sum() is 256." in cell.text
 
 
 def test_every_kind_of_failure_is_a_row(notebook):
@@ -98,7 +98,8 @@ def test_each_problem_size_has_its_own_data_and_ranking(notebook):
         {4096},
     ]
     assert all(rows[0].tied for rows in sweep.rankings) and sweep.best.params["n"] == 4096
-    assert notebook["made"] == [64, 4096]
+    assert notebook["made"] == [4096, 64]
+    assert sweep.outputs["x"].size == sweep.best_launch.ndrange.work_items == 4096
     assert "Time against n" in cell.html and "Time against work-group size at n=4096" in cell.html
 
 
