@@ -50,9 +50,7 @@ def run_one(configuration: Configuration, progress: Progress | None = None) -> R
     if plan.inspect and run.timing:
         run = inspection.inspect(run, plan.inspect)
     if baseline is not None and run.timing:
-        # With its launch at hand, the comparison would time it again, in one piece.
-        side = run if slice_ms is None else replace(run, launch=None)
-        run = replace(run, comparison=compare(baseline, side, labels=[_baseline_label(run)]))
+        run = replace(run, comparison=compare(baseline, run, labels=[_baseline_label(run)]))
     return run
 
 

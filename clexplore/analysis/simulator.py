@@ -37,6 +37,8 @@ from clexplore.source.cleaning import blank
 UNOPTIMISED = ("-cl-opt-disable",)
 """Optimised code hides overruns of private arrays, and has instructions that Oclgrind lacks."""
 
+FLOODED = "the simulator was stopped in a flood of reports"
+
 _POLL_S = 0.02
 _SWITCHES = ("DATA_RACES", "UNINITIALIZED", "UNIFORM_WRITES", "INST_COUNTS", "QUICK", "INTERACTIVE")
 _PORTABLE_OPTION = re.compile(r"-[DU].*|-cl-(std=.*|single-precision-constant|fast-relaxed-math)")
@@ -280,7 +282,7 @@ class Simulator:
             while not finished.wait(_POLL_S):
                 is_late = time.monotonic() > due
                 if is_late or self._logged.log_bytes > log_bytes:
-                    reasons.append("time ran out" if is_late else "it had too much to report")
+                    reasons.append("time ran out" if is_late else FLOODED)
                     if pid := self._logged.worker.pid:
                         with contextlib.suppress(ProcessLookupError):
                             os.kill(pid, signal.SIGKILL)

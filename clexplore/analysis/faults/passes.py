@@ -12,6 +12,7 @@ from typing import Literal
 from clexplore.analysis.faults import reports
 from clexplore.analysis.faults.scene import Sighting
 from clexplore.analysis.simulator import (
+    FLOODED,
     UNOPTIMISED,
     Simulation,
     Simulator,
@@ -161,7 +162,7 @@ class Pass:
         return found
 
     def _end_with(self, simulation: Simulation) -> None:
-        self.limit = simulation.failure or "it had too much to report"
+        self.limit = simulation.failure or FLOODED
         self.has_failed = bool(simulation.failure) and not simulation.was_stopped
 
     def _locate_buffers(self, seconds: float) -> tuple[dict[int, Parameter], float]:
