@@ -94,12 +94,9 @@ class Race:
         if self.clock() > self.deadline and all(runner.pairs for runner in self.runners):
             return False
         for runner in self._shuffler.sample(self.runners, len(self.runners)):
-            if self.repeat:
-                runner.take_turn(1, discard=0)
-            else:
-                # A short kernel's first launch after another's still pays for cold caches.
-                count = max(1, min(5, int(_TURN_NS / max(runner.estimate_ns, 1))))
-                runner.take_turn(count, discard=int(runner.estimate_ns < _TURN_NS))
+            count = 1 if self.repeat else max(1, min(5, int(_TURN_NS / max(runner.estimate_ns, 1))))
+            # A short kernel's first launch after another's still pays for cold caches.
+            runner.take_turn(count, discard=int(runner.estimate_ns < _TURN_NS))
         self.runners = [runner for runner in self.runners if not runner.failed]
         return bool(self.runners)
 

@@ -32,12 +32,20 @@ def verify(
     if wrong is None:
         message = f"all {wording.count(got.size, 'element')} of {name} match {tolerance}"
         return Verification(name, True, message, shape=got.shape)
+
+    def text(value: Any) -> str:
+        """No more digits than the device's type has."""
+        is_rounded = device_dtype.kind == "f" and value.dtype.kind == "f"
+        with np.errstate(over="ignore"):
+            return str(device_dtype.type(value) if is_rounded else value)
+
     wrong, got, wanted, before = np.atleast_1d(wrong, got, wanted, before.reshape(got.shape))
     count = int(np.count_nonzero(wrong))
     flat = np.flatnonzero(wrong.reshape(-1)[int(np.argmax(wrong)) :][: 2**20]) + np.argmax(wrong)
     indices = [np.unravel_index(index, wrong.shape) for index in flat[:_DIFFERENCES_SHOWN]]
     differences = tuple(
-        Difference(tuple(map(int, index)), str(got[index]), str(wanted[index])) for index in indices
+        Difference(tuple(map(int, index)), text(got[index]), text(wanted[index]))
+        for index in indices
     )
     # NaN is a common poison, and is not equal to itself.
     same = (got == before) | ((got != got) & (before != before))

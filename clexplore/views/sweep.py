@@ -1,5 +1,6 @@
 """The report of a sweep."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -130,16 +131,18 @@ def _remark(sweep: Sweep, row: Row) -> str:
 
 
 def _failures(sweep: Sweep) -> Iterator[Block]:
-    """Each distinct reason once, the gravest first."""
-    reasons: dict[tuple[bool, str, str], list[Row]] = {}
-    for row in sweep.rows:
+    """Each kind of reason once, the gravest first. Reasons that differ only in numbers are one."""
+    kinds: dict[tuple[str, str], list[Row]] = {}
+    for row in sorted(sweep.rows, key=lambda row: row.status == "illegal"):
         if row.status != "ok":
-            reasons.setdefault((row.status == "illegal", row.status, row.reason), []).append(row)
+            pattern = re.sub(r"\d[\d,.]*", "", row.reason.partition("\n")[0])
+            kinds.setdefault((row.status, pattern), []).append(row)
     messages = []
-    for (is_illegal, status, reason), rows in sorted(reasons.items(), key=lambda item: item[0][0]):
-        who = rows[0].label(sweep.axes) + (f" and {len(rows) - 1:,} more" if len(rows) > 1 else "")
-        prefix = f"{who} ({status.replace('-', ' ')}): "
-        messages.append(failure_message("warn" if is_illegal else "bad", prefix, reason))
+    for first, *others in kinds.values():
+        alike = f", and {len(others):,} more like it" if others else ""
+        prefix = f"{first.label(sweep.axes)} ({first.status.replace('-', ' ')}{alike}): "
+        tone: Tone = "warn" if first.status == "illegal" else "bad"
+        messages.append(failure_message(tone, prefix, first.reason))
     yield from messages[:_REASONS_SHOWN]
     if rest_of_them := messages[_REASONS_SHOWN:]:
         yield Section(wording.count(len(rest_of_them), "more reason"), rest_of_them[:100], True)
