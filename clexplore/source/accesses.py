@@ -89,7 +89,22 @@ def _is_memory(node: Node, names: Names) -> bool:
         return operator(node) == "*"
     if variable := names.variable(node):
         return variable.space in ("local", "global") and variable.depth == 0
-    return node.type == "subscript_expression" or _is_arrow(node)
+    return _is_arrow(node) or (node.type == "subscript_expression" and not _is_private(node, names))
+
+
+def _is_private(element: Node, names: Names) -> bool:
+    """Whether it surely lies in a private array, or in a struct that a function returned."""
+    depth, node = 0, element
+    while node.type == "subscript_expression":
+        depth, node = depth + 1, unbracketed(child(node, "argument"))
+    if node.type == "field_expression":
+        arrays = names.fields.get(text_of(child(node, "field")), [])
+        while node.type == "field_expression" and operator(node) == ".":
+            node = unbracketed(child(node, "argument"))
+        arrays = arrays if node.type == "call_expression" else []
+    else:
+        arrays = list(filter(None, [names.variable(node)]))
+    return bool(arrays) and all(not (a.is_pointer or a.space) and a.depth >= depth for a in arrays)
 
 
 def _use(node: Node, names: Names) -> str:

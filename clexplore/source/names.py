@@ -10,6 +10,13 @@ from clexplore.model.types import Number, built_in_type
 from clexplore.source.parsing import Parsed, declarator_chain, parse, text_of, walk
 
 _OTHER_TYPES = {"size_t", "ptrdiff_t", "intptr_t", "uintptr_t", "bool"}
+_SCOPES = {
+    "translation_unit",
+    "function_definition",
+    "compound_statement",
+    "for_statement",
+    "case_statement",
+}
 _BRACKETED_WORD = re.compile(r"\(\s*(?:(?:const|volatile)\s+)*([A-Za-z_]\w*\s*)\)(?=\s*[-+*&(])")
 _SPACE = re.compile(r"\b(?:__)?(local|constant|global)\b")
 
@@ -75,9 +82,17 @@ class Names:
         self.parsed = parsed
         self.typedefs: dict[str, Variable] = {}
         self.fields: dict[str, list[Variable]] = {}
-        self._scopes: dict[int, list[Variable]] = {}
-        for node in walk(parsed.root):
-            if node.type == "type_definition":
+        self._scopes: dict[int, dict[str, Variable]] = {}
+        # Asking a node for its parent searches from the root, which long expressions cannot afford.
+        self._enclosing: dict[int, tuple[Node, ...]] = {}
+        pending: list[tuple[Node, tuple[Node, ...]]] = [(parsed.root, ())]
+        while pending:
+            node, scopes = pending.pop()
+            scopes = (node, *scopes) if node.type in _SCOPES else scopes
+            pending += [(each, scopes) for each in reversed(node.named_children)]
+            if node.type in ("identifier", "number_literal"):  # See `parse_casts`.
+                self._enclosing[node.id] = scopes
+            elif node.type == "type_definition":
                 self.typedefs |= {each.name: each for each in self.declared(node)}
             elif node.type == "field_declaration":
                 for each in self.declared(node):
@@ -115,28 +130,25 @@ class Names:
 
     def variable(self, use: Node) -> Variable | None:
         """The variable that the node names, if it is a name."""
-        if use.type not in ("identifier", "number_literal"):  # See `parse_casts`.
-            return None
-        name, scope = self.parsed.spelling(use), use.parent
-        while scope is not None and not name[0].isdigit():
-            for variable in reversed(self.variables_of(scope)):
-                if variable.name == name and variable.offset <= use.start_byte:
-                    return variable
-            scope = scope.parent
+        name = self.parsed.spelling(use)
+        for scope in self._enclosing.get(use.id, ()):
+            variable = self.variables_of(scope).get(name)
+            if variable and variable.offset <= use.start_byte:
+                return variable
         return None
 
-    def variables_of(self, scope: Node) -> list[Variable]:
+    def variables_of(self, scope: Node) -> dict[str, Variable]:
         """Those that a block, a loop or a function declares itself."""
         if scope.id not in self._scopes:
             within = scope.named_children
             if scope.type == "function_definition":
                 within = list(walk(child(scope, "declarator")))
-            self._scopes[scope.id] = [
-                variable
+            self._scopes[scope.id] = {
+                variable.name: variable
                 for node in within
                 if node.type in ("declaration", "parameter_declaration")
                 for variable in self.declared(node)
-            ]
+            }
         return self._scopes[scope.id]
 
     def is_vector(self, node: Node) -> bool:

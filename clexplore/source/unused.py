@@ -11,6 +11,18 @@ from clexplore.source.edits import Edits
 from clexplore.source.names import Names, Variable, child, operator, unbracketed
 from clexplore.source.parsing import declarator_chain, parse, text_of, walk
 
+KEEP_AS_VOLATILE = (
+    "#define CLEXPLORE_KEEP(x) { typedef struct { uchar bytes[sizeof(x)]; } clexplore_box; "
+    "volatile clexplore_box clexplore_kept = *(clexplore_box *)&x; }"
+)
+"""Adds next to no instructions."""
+KEEP_BY_TESTING = (
+    "#define CLEXPLORE_KEEP(x) for (uint clexplore_at = 0; clexplore_at < sizeof(x); "
+    "clexplore_at += 4) if (((uchar *)&x)[clexplore_at] == get_global_offset(0) + 256) "
+    'printf("never");'
+)
+"""For GPUs, whose compilers drop even a volatile variable. No byte ever passes the test."""
+
 _LOOPS = ("for_statement", "while_statement", "do_statement")
 _BRANCHES = ("if_statement", "switch_statement")
 _HARMLESS_CALLS = ("barrier", "work_group_barrier", "mem_fence")
@@ -23,7 +35,7 @@ class Unused:
     line: int
     loop_line: int | None
     kept: str
-    """The program's text with all unused results stored, and each line in its place."""
+    """The program's text with all unused results kept, by one of the macros above."""
 
 
 @dataclass(frozen=True)
@@ -62,16 +74,6 @@ def _around(node: Node, kinds: tuple[str, ...]) -> list[Node]:
     return found
 
 
-def _keeping(variable: Variable) -> str:
-    name = variable.name
-    if not variable.depth:
-        return f" {{ volatile __typeof__({name}) clexplore_kept = {name}; }} "
-    return (
-        f" for (uint clexplore_byte = 0; clexplore_byte < sizeof({name}); clexplore_byte += 4)"
-        f" {{ volatile uchar clexplore_kept = ((uchar *){name})[clexplore_byte]; }} "
-    )
-
-
 class _Flow:
     """Which of a function's variables feed which, through values and through conditions."""
 
@@ -81,11 +83,12 @@ class _Flow:
             variable: scope
             for scope in walk(self._body)
             if scope.type == "compound_statement"
-            for variable in names.variables_of(scope)
+            for variable in names.variables_of(scope).values()
             if not variable.is_pointer and not variable.space
         }
         self._sources: dict[Variable, set[Variable]] = {}
         self._assignments: dict[Variable, list[Node]] = {}
+        self._deciders: dict[int, set[Variable]] = {}
         self._needed: set[Variable] = set()
         self._dropped_calls: list[Node] = []
         for node in walk(self._body):
@@ -96,14 +99,17 @@ class _Flow:
 
     def _controls(self, node: Node) -> set[Variable]:
         """The variables that decide whether, and how often, the node runs."""
-        found: set[Variable] = set()
-        for outer in _around(node, _LOOPS + _BRANCHES):
-            found |= self._reads(outer.child_by_field_name("condition"))
-            for jump in walk(outer) if outer.type in _LOOPS else ():
+        return set().union(*map(self._deciding, _around(node, _LOOPS + _BRANCHES)))
+
+    def _deciding(self, statement: Node) -> set[Variable]:
+        if statement.id not in self._deciders:
+            found = self._reads(statement.child_by_field_name("condition"))
+            for jump in walk(statement) if statement.type in _LOOPS else ():
                 if jump.type in ("break_statement", "continue_statement"):
                     for branch in _around(jump, _BRANCHES):
                         found |= self._reads(child(branch, "condition"))
-        return found
+            self._deciders[statement.id] = found
+        return self._deciders[statement.id]
 
     def _never_runs(self, node: Node) -> bool:
         return any(
@@ -157,15 +163,21 @@ class _Flow:
     def keep_unused(self, edits: Edits) -> list[_Suspect]:
         suspects = []
         for call in self._dropped_calls:
-            edits.wrap(call, "{ volatile __auto_type clexplore_kept = ", "")
-            edits.replace(call.end_byte, (call.parent or call).end_byte, "; }")
+            edits.wrap(call, "{ __auto_type clexplore_result = ", "")
+            edits.replace(
+                call.end_byte,
+                (call.parent or call).end_byte,
+                "; CLEXPLORE_KEEP(clexplore_result) }",
+            )
             rank = (len(_around(call, _LOOPS)), 0, -call.start_byte)
             suspects.append(_Suspect(f"{text_of(child(call, 'function'))}()", call, rank))
         unused = (self._own.keys() & self._assignments.keys()) - self._feeding(self._needed)
         for variable in sorted(unused, key=lambda each: each.offset):
             last = self._own[variable].named_children[-1]
             leaves = last.type in ("return_statement", "break_statement", "continue_statement")
-            edits.open(last.start_byte if leaves else last.end_byte, _keeping(variable))
+            edits.open(
+                last.start_byte if leaves else last.end_byte, f" CLEXPLORE_KEEP({variable.name}) "
+            )
             # The result is the variable that most others feed; its work is in its deepest loop.
             feeders = len(self._feeding({variable}) & unused)
             for node in self._assignments[variable]:

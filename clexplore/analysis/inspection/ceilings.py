@@ -65,7 +65,7 @@ def ceilings_of(device: Device) -> Ceilings:
 
 
 def _read(file: Path) -> Ceilings | None:
-    with contextlib.suppress(OSError, ValueError, TypeError, OverflowError):
+    with contextlib.suppress(OSError, ValueError, TypeError, OverflowError, RecursionError):
         stored = Ceilings(**json.loads(file.read_text("utf-8")))
         figures = dataclasses.asdict(stored)
         datetime.date.fromisoformat(figures.pop("measured_on"))

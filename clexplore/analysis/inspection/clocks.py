@@ -47,7 +47,8 @@ def clock_of(device: Device) -> tuple[Clock, float]:
 
 def calibrate(device: Device, clock: Clock) -> float | None:
     """A tick's length, against the events of a kernel that spins. None if the clock stands."""
-    program, elapsed = Program(stamping.spin_source(clock)), zeros(1, np.uint64)
+    program = Program(stamping.spin_source(clock), (clock.standard,) if clock.standard else ())
+    elapsed = zeros(1, np.uint64)
     turns, one, lengths = 2000, NDRange.of((1,), (1,)), []
     with Stage(device) as stage:
         for _ in range(2 + _SPINS):

@@ -61,6 +61,7 @@ def resources(log: str, kernel: str) -> dict[str, int]:
     entry = re.search(rf"entry function '{kernel}'(.*?)(?=entry function '|\Z)", log, re.DOTALL)
     patterns = {
         "registers": r"Used (\d+) registers",
+        "local": r"(\d+) bytes smem",
         "stack": r"(\d+) bytes stack frame",
         "spill stores": r"(\d+) bytes spill stores",
         "spill loads": r"(\d+) bytes spill loads",
@@ -82,13 +83,15 @@ def _with_nvidia_details(code: Code, launch: Launch, binary: bytes) -> Code:
     )
     if code.registers is None:
         return replace(code, notes=("The build log gives no registers, so no occupancy follows.",))
+    # The driver adds a few bytes to every kernel's own figure.
+    local = launch.local_mem_bytes - launch.signature.local_mem_bytes + used.get("local", 0)
     launch, notes = with_local_size(launch)
     capability, size = launch.device.compute_capability, math.prod(launch.ndrange.local_size or ())
-    fit = occupancy(capability, size, code.registers, launch.local_mem_bytes)
+    fit = occupancy(capability, size, code.registers, local)
     if fit is None:
         version = ".".join(map(str, capability))
         notes = (f"The resources of compute capability {version} are unknown: no occupancy.",)
-    return replace(code, occupancy=fit, notes=notes)
+    return replace(code, local_mem_bytes=local, occupancy=fit, notes=notes)
 
 
 def _with_machine_code(

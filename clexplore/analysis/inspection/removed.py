@@ -1,5 +1,6 @@
 """Finds work that the optimiser removed because its result is never stored."""
 
+import math
 import re
 from dataclasses import replace
 
@@ -14,10 +15,15 @@ from clexplore.model.findings import Finding
 from clexplore.model.launch import Launch
 from clexplore.model.program import Program
 from clexplore.model.run import Run
-from clexplore.source.unused import find_unused
+from clexplore.source.unused import KEEP_AS_VOLATILE, KEEP_BY_TESTING, find_unused
 
 _SIMULATING_S = 3.0
 _LEAST_RATIO, _LEAST_INSTRUCTIONS = 1.5, 10
+# Oclgrind keeps a call whose result is unused, where a device's compiler inlines and removes it.
+_INLINING = (
+    "#pragma clang attribute push (__attribute__((always_inline)), apply_to = function)",
+    "#pragma clang attribute pop",
+)
 _COUNT = re.compile(r"^\s*([\d,]+) - (.*)$", re.MULTILINE)
 # What keeping a value adds, and what only supplies the simulated groups' ids.
 _NOT_WORK = re.compile(r"(store|load) private|alloca|bitcast|call llvm\.|ret\b")
@@ -57,12 +63,12 @@ def _by_instructions(launch: Launch, kept: Program) -> str | None:
     with Simulator(launch, {"INST_COUNTS": "1"}, options=()) as simulator:
         groups = simulation.sample_order(simulator.launch.ndrange, 3)
         totals = []
-        for program in (simulator.program, kept):
-            result = simulator.run(groups, _SIMULATING_S, program)
+        for program in (simulator.program, kept.wrapped(before=KEEP_AS_VOLATILE)):
+            result = simulator.run(groups, _SIMULATING_S, program.wrapped(*_INLINING))
             counts = _COUNT.findall(result.stdout)
             if result.failure or not counts:
                 return None
-            items = next(int(n.replace(",", "")) for n, what in counts if what == "ret")
+            items = len(result.groups) * math.prod(result.ndrange.local_size or ())
             work = (n for n, what in counts if "fmuladd" in what or not _NOT_WORK.match(what))
             totals.append(sum(int(n.replace(",", "")) for n in work) / items)
     now, then = totals
@@ -75,6 +81,7 @@ def _by_instructions(launch: Launch, kept: Program) -> str | None:
 
 
 def _by_time(launch: Launch, kept: Program) -> str:
+    kept = kept.wrapped(KEEP_AS_VOLATILE if launch.device.kind == "cpu" else KEEP_BY_TESTING)
     compile_program(launch.device, kept)
     times = []
     with Stage(launch.device) as stage:
@@ -82,7 +89,7 @@ def _by_time(launch: Launch, kept: Program) -> str:
             stage.execute(each)
             times.append(max(min(event for event, _ in stage.sample(each, 20, 0.2)), 1))
     now, then = times
-    if then < 2 * now + 10_000:
+    if then < 3 * now + 10_000:
         return ""
     return (
         f"The kernel takes {wording.duration(now)}, and {wording.duration(then)} "

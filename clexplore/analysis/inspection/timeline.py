@@ -1,5 +1,6 @@
 """Records when and where each work-group runs."""
 
+import contextlib
 import math
 import time
 from collections.abc import Iterator
@@ -17,13 +18,15 @@ from clexplore.analysis.inspection.launches import (
     with_local_size,
     zeros,
 )
+from clexplore.analysis.simulator import live_program
 from clexplore.engine.stage import Stage
 from clexplore.measure.statistics import paired_speedup
 from clexplore.measure.verify import mismatches
 from clexplore.model.device import Device
-from clexplore.model.errors import Error
+from clexplore.model.errors import BuildError, Error
 from clexplore.model.inspection import Timeline, Unit
 from clexplore.model.launch import Launch, Memory
+from clexplore.model.program import Program
 from clexplore.model.run import Run
 from clexplore.model.timing import FEWEST_FOR_INTERVAL
 from clexplore.model.types import Array
@@ -83,9 +86,20 @@ def record(run: Run, launch: Launch) -> Timeline:
 
 
 def _stamped(launch: Launch, clock: stamping.Clock, stamps: Memory) -> Launch:
-    wrapper = stamping.wrapper_source(launch.signature, clock, launch.device.kind == "cpu")
-    program, arguments = launch.program.wrapped(after=wrapper), (*launch.arguments, stamps)
-    traced = launch_of(launch.device, program, stamping.STAMPED_KERNEL, launch.ndrange, *arguments)
+    device, signature, options = launch.device, launch.signature, launch.program.options
+    if not any(option.startswith("-cl-std") for option in options):
+        options = (*options, *filter(None, [clock.standard]))
+
+    def built(text: str, kernel: str) -> Launch:
+        arguments = (*launch.arguments, stamps)
+        return launch_of(device, Program(text, options), kernel, launch.ndrange, *arguments)
+
+    traced, text, on_cpu = None, live_program(launch).text, device.kind == "cpu"
+    if changed := stamping.in_place(text, signature, clock, on_cpu):
+        with contextlib.suppress(BuildError):  # Another kernel may call this one.
+            traced = built(changed, signature.name)
+    wrapped = stamping.wrapped(text, signature, clock, on_cpu)
+    traced = traced or built(wrapped, stamping.WRAPPER_KERNEL)
     # With the kernel's own parameters, both launches restore the same buffers between samples.
     last = replace(traced.signature.parameters[-1], write_only=True)
     signature = replace(traced.signature, parameters=(*launch.signature.parameters, last))

@@ -22,8 +22,13 @@ from clexplore.source.tracing import Records, Site, Tracer
 WHOLE_RECORDS, _WHOLE_S = 450_000, 8.0
 """A launch within both is traced whole. The simulator makes about 150,000 records a second."""
 _SAMPLE_RECORDS, _SAMPLE_S, _SAMPLE_GROUPS = 100_000, 1.5, 256
-_PATIENCE_S = 25.0
+_OPTIMISE_FROM_ITEMS = 50_000
+_WIDENINGS, _PATIENCE_S = 3, 20.0
 _MOST_BYTES = 4 * WHOLE_RECORDS * tracing.RECORD_CHARACTERS
+
+
+class _TooSlow(Unavailable):
+    pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +47,19 @@ def trace(launch: Launch) -> Trace:
     if not simulation.is_installed():
         install = runtimes.simulator_install_lines()[0]
         raise Unavailable(f"Accesses are counted in Oclgrind, which is not installed: {install}")
-    with Simulator(launch, options=(*simulation.UNOPTIMISED, "-w")) as simulator:
+    # Optimised, the same records come several times sooner, but Oclgrind fails on some kernels.
+    if launch.ndrange.work_items > _OPTIMISE_FROM_ITEMS:
+        try:
+            return _trace(launch, ())
+        except _TooSlow:
+            raise
+        except Unavailable:
+            pass
+    return _trace(launch, simulation.UNOPTIMISED)
+
+
+def _trace(launch: Launch, options: Sequence[str]) -> Trace:
+    with Simulator(launch, options=(*options, "-w")) as simulator:
         tracer = _tracer(simulator)
         whole = simulator.launch.ndrange
         size, count = math.prod(whole.local_size or ()), math.prod(whole.num_groups or ())
@@ -51,28 +68,37 @@ def trace(launch: Launch) -> Trace:
             program = Program(tracer.text(items), launch.program.options)
             return simulator.run(groups, _PATIENCE_S, program, _MOST_BYTES)
 
-        # A few work-items of one group show how much of the launch can be afforded.
+        # A few work-items of one group show how much more can be afforded, and so on.
         items = min(size, WARP)
-        result = _finished(run([_middle(whole)], items))
-        records = len(result.stdout) / tracing.RECORD_CHARACTERS * size / items
-        seconds = result.seconds * size / items
-        if records * count <= WHOLE_RECORDS and seconds * count <= _WHOLE_S:
-            attempts = [(count, size)]
-        else:
-            attempts = []
-        affordable = min(_SAMPLE_RECORDS / records, _SAMPLE_S / max(seconds, 1e-6), _SAMPLE_GROUPS)
-        if affordable >= 1:
-            attempts.append((int(affordable), size))
-        elif affordable * size / items >= 2:
-            attempts.append((int(affordable * size / items), items))
-        for groups, wanted in dict.fromkeys((min(n, count), wanted) for n, wanted in attempts):
-            if (groups, wanted) == (1, items):
+        result, may_be_whole = _finished(run([_middle(whole)], items)), True
+        for _ in range(_WIDENINGS):
+            groups, wanted = _affordable(result, items, may_be_whole)
+            is_whole, done = (groups, wanted) == (count, size), len(result.groups) * items
+            if groups * wanted <= (done if is_whole else 2 * done):
                 break
-            larger = run(_sample(whole, groups), wanted)
-            if not (larger.was_stopped or larger.is_cut):
-                result, items = _finished(larger), wanted
+            wider = run(_sample(whole, groups), wanted)
+            if not (wider.was_stopped or wider.is_cut):
+                result, items = _finished(wider), wanted
+            elif is_whole and may_be_whole:
+                may_be_whole = False
+            else:
                 break
     return _read(result, tracer, items)
+
+
+def _affordable(result: Simulation, items: int, may_be_whole: bool) -> tuple[int, int]:
+    """How many groups to trace, and how many work-items of each, judging by a smaller trace."""
+    whole = result.ndrange
+    size, count = math.prod(whole.local_size or ()), math.prod(whole.num_groups or ())
+    scale = size / items / len(result.groups)
+    records = max(len(result.stdout) / tracing.RECORD_CHARACTERS, 1) * scale
+    seconds = max(result.seconds, 1e-6) * scale
+    if may_be_whole and records * count <= WHOLE_RECORDS and seconds * count <= _WHOLE_S:
+        return count, size
+    groups = min(_SAMPLE_RECORDS / records, _SAMPLE_S / seconds)
+    if groups < 1:
+        groups, size = groups * size / items, items
+    return min(int(groups), _SAMPLE_GROUPS, count), size
 
 
 def _tracer(simulator: Simulator) -> Tracer:
@@ -99,9 +125,14 @@ def _tracer(simulator: Simulator) -> Tracer:
 
 def _finished(result: Simulation) -> Simulation:
     if result.was_stopped or result.is_cut:
-        raise Unavailable(
+        raise _TooSlow(
             "Even one work-group is too much work for the simulator. "
             "Try a smaller problem: its accesses will follow the same pattern."
+        )
+    if "clexplore_space" in result.failure:
+        raise Unavailable(
+            "A pointer without an address space cannot be followed. "
+            "Declare it __global, __local or __private."
         )
     if result.failure:
         raise Unavailable(f"The accesses could not be traced: {result.failure}.")

@@ -36,7 +36,10 @@ def _stats(roofline: Roofline) -> Iterator[Stat]:
     if roofline.fraction is not None:
         share = f"{_mark(moved if bound == 'memory' else computed)}{roofline.fraction:.0%}"
         share = share if roofline.fraction >= 0.01 else "under 1%"
-        yield Stat("share of the limit", share, f"the nearest limit is {bound}", major=True)
+        if computed is None:
+            yield Stat("share of the memory limit", share, "arithmetic is unknown", major=True)
+        else:
+            yield Stat("share of the limit", share, f"the nearest limit is {bound}", major=True)
     else:
         why = f"above the {bound} ceiling" if bound else "no bytes or operations to count"
         yield Stat("share of the limit", "unknown", why, major=True)

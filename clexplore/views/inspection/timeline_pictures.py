@@ -20,6 +20,7 @@ LANE_NAMES = {
 _WIDTH, _COLUMNS, _MOST_ROWS = 860, 700, 400
 _MOST_BOXES = 1200
 _BUSY_WIDTH = 62
+_RAMP = (svg.BLUE, svg.PURPLE, svg.ORANGE)
 
 
 def group_id(timeline: Timeline, index: int) -> tuple[int, ...]:
@@ -40,18 +41,17 @@ def _covered(timeline: Timeline, row: Array, rows: int, columns: int, weight: Ar
 
 
 def _colour_axis(lengths: Array) -> svg.Axis:
-    """At least twofold, so that groups of nearly one length look alike."""
-    low, high = max(float(np.percentile(lengths, 1)), 1), max(float(lengths.max()), 1)
-    room = math.sqrt(max(2 * low / high, 1))
-    return svg.Axis(low / room, high * room, "", {}, log=True)
+    """At least threefold, so that groups of nearly one length look alike."""
+    low = max(float(np.percentile(lengths, 1)), 1)
+    return svg.Axis(low, max(float(lengths.max()), 3 * low), "", {}, log=True)
 
 
 def _colours(axis: svg.Axis, lengths: Array) -> Array:
-    fraction = np.log(np.clip(lengths, axis.low, axis.high) / axis.low) / math.log(
-        axis.high / axis.low
-    )
-    # The dark end of the map would vanish on a dark page.
-    return np.array(svg.colour_map()(0.2 + 0.76 * fraction, bytes=True))
+    """RGBA from blue to orange, all of which stands out on both a light and a dark page."""
+    stops = np.array([list(bytes.fromhex(f"{colour[1:]}ff")) for colour in _RAMP])
+    places = np.linspace(math.log(axis.low), math.log(axis.high), len(stops))
+    channels = [np.interp(np.log(np.maximum(lengths, 1)), places, each) for each in stops.T]
+    return np.stack(channels, axis=-1).astype(np.uint8)
 
 
 def lanes(timeline: Timeline) -> Markup:
@@ -59,10 +59,11 @@ def lanes(timeline: Timeline) -> Markup:
     step = next(n for n in (1, 2, 4, 8, 16, 32, 64, 128, 512, 2048, count) if count / n <= 16)
     ticks = {lane + 0.5: f"{lane}" for lane in range(0, count, step)}
     height = min(count * (34 if count <= 8 else 16 if count <= 24 else max(400 // count, 1)), 400)
+    height = max(height, 96)
     plot = svg.Plot(
         "Work-groups over time",
         svg.time_axis(0, span, "time from the first group's start"),
-        svg.Axis(count, 0, LANE_NAMES[timeline.lanes] if height > 60 else "lane", ticks),
+        svg.Axis(count, 0, LANE_NAMES[timeline.lanes], ticks),
         _WIDTH,
         height + 60,
         grid=False,
@@ -84,6 +85,10 @@ def lanes(timeline: Timeline) -> Markup:
     return plot.markup()
 
 
+def _gap(lane_height: float) -> float:
+    return min(0.15 * lane_height, 4) if lane_height > 6 else 0
+
+
 def _draw_idle(plot: svg.Plot, timeline: Timeline) -> None:
     """Hatching over the whole height, which each lane cuts off where its work ends."""
     ends = [plot.x(unit.done_ns) for unit in timeline.units]
@@ -101,7 +106,7 @@ def _draw_idle(plot: svg.Plot, timeline: Timeline) -> None:
 def _draw_boxes(plot: svg.Plot, timeline: Timeline, colours: Array) -> None:
     """A box for each group, with those that share a unit one above another."""
     lane_height = plot.y(1) - plot.y(0)
-    gap = min(0.15 * lane_height, 4)
+    gap = _gap(lane_height)
     slot_height = (lane_height - gap) / timeline.resident
     free_from = np.zeros((len(timeline.units), timeline.resident), np.int64)
     for index in np.argsort(timeline.start_ns, kind="stable").tolist():
@@ -132,7 +137,7 @@ def _draw_bitmap(plot: svg.Plot, timeline: Timeline, axis: svg.Axis) -> None:
     logs = _covered(timeline, row, rows, _COLUMNS, np.log(lengths))
     pixels = _colours(axis, np.exp(np.minimum(logs / np.maximum(held, 1e-9), 40)))
     full = np.minimum(held / (timeline.resident * count / rows), 1)
-    pixels[..., 3] = np.where(held > 1e-3, 70 + 185 * full, 0)
+    pixels[..., 3] = np.where(held > 1e-3, 100 + 155 * full, 0)
     if count <= 24:  # Wide lanes get a gap between them.
         pixels = np.repeat(pixels, 16, axis=0)
         pixels[::16] = pixels[15::16] = 0
@@ -147,7 +152,7 @@ def _draw_busy(plot: svg.Plot, timeline: Timeline) -> None:
     plot.rect(left, plot.top, _BUSY_WIDTH, plot.bottom - plot.top, svg.INK, opacity=0.07)
     every = -(-len(timeline.units) // _MOST_ROWS)
     for lane, unit in list(enumerate(timeline.units))[::every]:
-        share, gap = unit.busy_ns / max(timeline.span_ns, 1), min(0.15 * lane_height, 4)
+        share, gap = unit.busy_ns / max(timeline.span_ns, 1), _gap(lane_height)
         tip = f"{lane}: busy for {wording.duration(unit.busy_ns)}, {wording.count(unit.groups, 'group')}"
         top, height = plot.y(lane) + gap / 2, every * lane_height - gap
         plot.rect(left, top, share * _BUSY_WIDTH, height, svg.BLUE, opacity=0.55, tip=tip)

@@ -7,10 +7,11 @@ from tests.support import VADD
 
 UNEVEN = """
 __kernel void uneven(__global float *x, int heavy, int turns) {
-    float v = x[get_global_id(0)];
+    int i = get_global_id(0) + get_global_size(0) * get_global_id(1);
+    float v = x[i];
     int group = get_group_id(0) + get_num_groups(0) * get_group_id(1);
     for (int k = group == heavy ? 100 * turns : turns; k > 0; k--) v = v * 0.999f + 0.5f;
-    if (get_global_id(1) == 0 || v < 0) x[get_global_id(0)] = v;
+    x[i] = v;
 }
 """
 
@@ -44,6 +45,32 @@ __kernel void matmul(__global const float *A, __global const float *B, __global 
     C[row * n + col] = sum;
 }
 """
+
+MANDELBROT = """
+__kernel void mandelbrot(__global int *steps, int most) {
+    int col = get_global_id(0), row = get_global_id(1), n = get_global_size(0);
+    float cx = 3.0f * col / n - 2.1f, cy = 2.4f * row / n - 1.2f, x = 0, y = 0;
+    int step = 0;
+    for (; step < most && x * x + y * y < 4; step++) {
+        float next = x * x - y * y + cx;
+        y = 2 * x * y + cy;
+        x = next;
+    }
+    steps[row * n + col] = step;
+}
+"""
+
+
+def mandelbrot(device, n, most=1000, local=(16, 16), **options):
+    kernel = clexplore.Kernel(MANDELBROT, device=device)
+    return kernel.run({"most": most}, (n, n), local, out="steps", **options)
+
+
+def uneven(device, heavy, turns=2000, **options):
+    """In 8 by 4 groups, of which the one numbered `heavy` has 100 times the work."""
+    kernel = clexplore.Kernel(UNEVEN, device=device)
+    arguments = {"heavy": heavy, "turns": turns}
+    return kernel.run(arguments, (8 * 32, 4), (32, 1), out="x", repeat=1, **options)
 
 
 def vadd(device, n, local=64, **options):

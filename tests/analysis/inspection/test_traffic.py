@@ -1,10 +1,13 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import clexplore
-from clexplore.analysis.inspection import gpu_model
+from clexplore.analysis.inspection import gpu_model, inspect
+from clexplore.analysis.simulator import Simulator
 from clexplore.engine import runtimes
 from tests.analysis.inspection.kernels import kinds, matmul, transpose, vadd
 
@@ -17,12 +20,12 @@ pytestmark = pytest.mark.usefixtures("simulator")
 def traffic(simulator):
     """Of N work-items in two groups. The simulator is also the device, since it builds fastest."""
 
-    def count(body, top="", device=simulator, local=32, options=(), **shape):
+    def count(body, top="", device=simulator, local=32):
         parameters = "__global float *a, __global float *b, __global int *c"
         source = f"{top}\n__kernel void k({parameters}) {{ int i = get_global_id(0);\n{body}\n}}"
         arrays = {name: np.zeros(32 * N, np.int32) for name in "abc"}
-        kernel = clexplore.Kernel(source, "k", device=device, options=options)
-        run = kernel.run(arrays, shape.get("size", N), local, repeat=1, inspect="traffic")
+        kernel = clexplore.Kernel(source, "k", device=device)
+        run = kernel.run(arrays, N, local, repeat=1, inspect="traffic")
         return run.traffic
 
     return count
@@ -107,6 +110,13 @@ HIDDEN = {
         58,
         4,
     ),
+    "returned struct": (
+        "typedef struct { float v[2]; __global float *p; } R;"
+        "R make(__global float *p) { R r = {{1, 2}, p}; return r; }",
+        "__auto_type q = b; q[i] = make(a).v[1] + make(a).p[i];",
+        4,
+        4,
+    ),
     "rows": ("", "__global float (*m)[4] = (__global float (*)[4])a; m[i][1] = *m[i];", 4, 4),
     "private": ("", "float t[2] = {1, 2}, *p = t; float4 v = 0; v[1] = v.x = p[1]; *b = *t;", 0, 4),
     "loops": (
@@ -140,6 +150,32 @@ def test_hidden_accesses_are_counted_exactly(traffic, case):
     counted = traffic(body, top)
     assert counted.is_exact, counted.unavailable or counted.uncounted
     assert (counted.read_bytes, counted.written_bytes) == (read * N, written * N)
+
+
+REAL = """
+#define PYOPENCL_DEFINE_CDOUBLE
+#include <pyopencl-complex.h>
+#define EACH(k, n) for (uint k = 0; k < (n); k++)
+typedef struct { cfloat_t z; int hits[2]; } Cell;
+__kernel void k(__global cfloat_t *a, __global Cell *b, __global int *c) {
+    int i = get_global_id(0);
+    EACH(k, c[i] * 7 % 5) {
+        b[i].z.real += cfloat_abs(cfloat_new(a[k].real, a[i].imag));
+        b[i].hits[c[k] & 1]++;
+    }
+}"""
+
+
+def test_totals_equal_oclgrinds_own_on_a_kernel_built_of_library_macros(simulator):
+    kernel = clexplore.Kernel(REAL, device=simulator)
+    run = kernel.run({"c": np.arange(N)}, N, 32, out=["a", "b"], inspect="traffic")
+    with Simulator(run.launch, {"INST_COUNTS": "1"}) as counting:
+        counts = counting.run([(0,), (1,)], 60).stdout
+    theirs = [
+        int(re.search(rf"{verb} global \((\d+) bytes", counts)[1]) for verb in ("load", "store")
+    ]
+    assert run.traffic.is_exact, run.traffic.unavailable or run.traffic.uncounted
+    assert [run.traffic.read_bytes, run.traffic.written_bytes] == theirs
 
 
 def test_bytes_go_to_the_buffer_and_line_behind_an_alias(traffic):
@@ -205,7 +241,7 @@ def test_without_oclgrind_the_view_says_how_to_get_it(cpu, monkeypatch):
 def test_the_runtimes_own_group_size_is_found_and_noted(cpu):
     run = vadd(cpu, 512, local=None)
     assert run.ndrange.local_size is None
-    counted = clexplore.analysis.inspection.inspect(run, ["traffic"]).traffic
+    counted = inspect(run, ["traffic"]).traffic
     assert counted.read_bytes == 8 * 512 and "runtime picked" in counted.notes[0]
 
 

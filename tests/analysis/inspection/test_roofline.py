@@ -1,0 +1,113 @@
+import json
+from dataclasses import asdict, replace
+
+import numpy as np
+import pytest
+
+import clexplore
+from clexplore.analysis.inspection import ceilings, inspect
+from clexplore.engine import runtimes
+from clexplore.model.inspection import Amount, Ceilings, Roofline
+from tests.analysis.inspection.kernels import kinds, vadd
+
+ROUND = Ceilings(1e10, 1e11, 5e10, 1e9, 1e9, 1000, 10_000, "2025-01-01", 1e9)
+
+
+@pytest.fixture
+def measurements(monkeypatch, tmp_path):
+    """Gives every device round ceilings, in an empty cache, and lists the measurements made."""
+    made = []
+    monkeypatch.setenv("CLEXPLORE_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(ceilings, "measure", lambda device: made.append(device) or ROUND)
+    return made
+
+
+def taking(run, nanoseconds):
+    return inspect(replace(run, timing=replace(run.timing, median_ns=nanoseconds)), ["roofline"])
+
+
+def test_real_ceilings_are_plausible_and_kept(device):
+    found = ceilings.ceilings_of(device)
+    assert 1e8 < found.bandwidth < 3e13 and 1e8 < found.flops < 1e15
+    # No unit does over 512 operations in a cycle, so the optimiser left the test kernel whole.
+    assert found.flops < 512 * 6e9 * device.compute_units
+    assert found.upload > 1e6 and found.download > 1e6 and found.launch_ns > 0
+    assert json.loads(ceilings.cache_file(device).read_text()) == asdict(found)
+
+
+def test_ceilings_are_measured_once_for_each_device_and_driver(cpu, measurements):
+    updated = replace(cpu, driver="99")
+    for device in (cpu, cpu, updated, updated, cpu):
+        assert ceilings.ceilings_of(device) == ROUND
+    assert measurements == [cpu, updated]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [b"", b'{"bandwidth": 1', b"[]", b"null", b"\xff\xfe", b"[" * 100_000]
+    + [json.dumps({**asdict(ROUND), "flops": bad}).encode() for bad in (0, "fast", None, np.nan)],
+    ids=range(10),
+)
+def test_a_damaged_cache_is_measured_again_and_mended(cpu, measurements, damage):
+    ceilings.ceilings_of(cpu)
+    ceilings.cache_file(cpu).write_bytes(damage)
+    assert ceilings.ceilings_of(cpu) == ceilings.ceilings_of(cpu) == ROUND
+    assert len(measurements) == 2
+
+
+def test_an_unwritable_cache_costs_one_measurement(cpu, measurements, tmp_path):
+    (tmp_path / "cache").write_text("a file where the folder should be")
+    assert ceilings.ceilings_of(cpu) == ceilings.ceilings_of(cpu) == ROUND
+    assert len(measurements) == 1
+
+
+def test_given_amounts_place_the_kernel(cpu, measurements):
+    run = taking(vadd(cpu, 1000, bytes=5e6, flops=1e6), 1e6)
+    assert (run.roofline.bound, run.roofline.fraction) == ("memory", pytest.approx(0.5))
+    assert "50%" in str(run) and "estimated" not in str(run) and "<circle" in run._repr_html_()
+    heavy = taking(vadd(cpu, 1000, bytes=1e6, flops=8e7), 1e6).roofline
+    assert (heavy.bound, heavy.fraction, heavy.intensity) == ("arithmetic", pytest.approx(0.8), 80)
+
+
+def test_missing_amounts_are_estimated_and_labelled(cpu, simulator, measurements):
+    run = taking(vadd(cpu, 1000), 1e5)
+    assert run.roofline.bytes == Amount(12_000, "simulator")
+    assert run.roofline.flops == Amount(1000, "simulator")
+    assert "estimated" in str(run) and "≈" in str(run) and run.traffic is None
+
+
+def test_without_oclgrind_bytes_come_from_the_buffers(cpu, measurements, monkeypatch):
+    monkeypatch.setattr(runtimes, "_oclgrind_library", lambda: None)
+    run = taking(vadd(cpu, 1000), 1e5)
+    assert (run.roofline.bytes, run.roofline.flops) == (Amount(12_000, "buffers"), None)
+    assert "Give --flops" in str(run) and "<circle" not in run._repr_html_()
+
+
+def test_bytes_above_the_roof_are_put_down_to_caches(cpu, measurements):
+    run = taking(vadd(cpu, 1000, bytes=3e7, flops=1e6), 1e6)
+    assert run.roofline.fraction is None
+    assert "caches" in str(run) and "300" not in str(run).partition("Roofline")[2]
+
+
+def test_double_has_its_own_ceiling(cpu, measurements):
+    kernel = clexplore.Kernel("kernel void k(global double *x) { x[0] = 1; }", device=cpu)
+    run = taking(kernel.run({}, 1, out="x", repeat=1, bytes=8, flops=1e7), 1e6)
+    assert run.roofline.fraction == pytest.approx(0.2)
+
+
+def test_a_kernel_shorter_than_a_launch_gets_advice(cpu, measurements):
+    run = vadd(cpu, 1000, bytes=1, flops=1)
+    assert "launch-bound" in kinds(taking(run, 2000))
+    assert "launch-bound" not in kinds(taking(run, 20_000))
+
+
+def test_a_simulator_has_no_roofline(simulator, measurements):
+    run = vadd(simulator, 64, inspect="roofline")
+    assert run.roofline.fraction is None and "simulator" in run.roofline.unavailable
+    assert not measurements and Roofline("why").shares == {}
+
+
+def test_vector_add_nears_a_gpus_memory_ceiling(gpu):
+    n = 2**26
+    roofline = vadd(gpu, n, 256, bytes=12 * n, flops=n, inspect="roofline").roofline
+    assert roofline.bound == "memory" and 0.6 < roofline.shares["memory"] < 1.05
