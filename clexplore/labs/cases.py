@@ -96,12 +96,12 @@ def make_case(
         for name, parameter in parameters.items()
         if parameter.kind == "local"
     }
-    poisoned = {n: _part(answer, n, parameters[n]) for n in outputs if n not in inputs}
+    poisoned = {n: _part(answer, parameters[n], poisoned=True) for n in outputs if n not in inputs}
     plan = replace(
         plan,
         local_size=draft.local_size(),
         args={**scratch, **plan.args, **poisoned},
-        expected={name: _part(answer, name) for name in outputs},
+        expected={name: _part(answer, parameters[name]) for name in outputs},
         variables={k: v for k, v in plan.variables.items() if k not in poisoned},
     )
     return Case(sizes, Resolver(plan).at({}))
@@ -147,14 +147,15 @@ def _check_parameters(
             raise ArgumentError(f"the answer belongs in {name}, which is not a parameter.", offer)
 
 
-def _part(answer: Formula, name: str, poison_for: Parameter | None = None) -> Formula:
+def _part(answer: Formula, parameter: Parameter, poisoned: bool = False) -> Formula:
     """One output of the answer, or poison of its shape. It follows the explorer's local size."""
 
     def compute(values: dict[str, Any]) -> Array:
-        right = np.atleast_1d(answer.compute(values)[name])
-        if poison_for is None:
-            return right
-        return poison(right.shape, poison_for.type.dtype.base if poison_for.type else right.dtype)
+        right = np.atleast_1d(answer.compute(values)[parameter.name])
+        dtype = parameter.type.dtype.base if parameter.type else right.dtype
+        if poisoned:
+            return poison(right.shape, dtype)
+        return right.astype(dtype) if right.dtype.kind == dtype.kind == "f" else right
 
     return replace(answer, compute=compute)
 

@@ -122,7 +122,7 @@ class Grade(Card):
         yield "Tests", "  ·  ".join(tests)
         trial = self.trials[self.shown]
         if self.status == "failed" and not any(ruling.problem for ruling in self.rulings):
-            yield "Below", f"the test with {trial.label}: {trial.run.ndrange}"
+            yield "Launch", f"for {trial.label}: {trial.run.ndrange}"
         if self.check and self.check.is_complete and not self.check.found_fault:
             scope = "every test" if trial.run.ok else "this test"
             yield "Faults", f"none: the simulator ran every work-item of {scope}"

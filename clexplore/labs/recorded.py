@@ -15,7 +15,8 @@ from clexplore.model.errors import OptionError
 from clexplore.model.run import Run
 from clexplore.model.sweep import Sweep
 from clexplore.views import inspection, svg, sweep_charts
-from clexplore.views.blocks import Block, Facts, Header, Message, Picture, Row, Section
+from clexplore.views import run as run_view
+from clexplore.views.blocks import Block, Facts, Header, Message, Picture, Row, Section, Stats
 from clexplore.views.storage import load
 
 FOLDER = Path(__file__).with_name("recordings")
@@ -100,10 +101,23 @@ def _pictures(results: Results) -> Iterator[Block]:
         if isinstance(result, Sweep):
             yield from (Picture(chart.draw, chart.title) for chart in sweep_charts.charts(result))
         elif result.timeline:
-            yield from inspection.view(result, "timeline")
-    times = {name: run for name, run in runs.items() if run.timing and not run.timeline}
+            yield from _timeline(result)
+        else:
+            yield from run_view.shown(result)
+    times = {
+        name: run for name, run in runs.items() if run.timing and not (run.timeline or run.shown)
+    }
     if times:
         yield Picture(partial(_bars, times), "; ".join(_reading(n, r) for n, r in times.items()))
+
+
+def _timeline(run: Run) -> Iterator[Block]:
+    """The figures and the lanes, without the detail that the run's own report has."""
+    for block in inspection.view(run, "timeline"):
+        if isinstance(block, Stats | Picture) or (
+            isinstance(block, Message) and block.tone != "note"
+        ):
+            yield block
 
 
 def _reading(name: str, run: Run) -> str:

@@ -70,7 +70,7 @@ EXERCISES = [
         global_size=lambda h: h,
         local_size=32,
         hints=[
-            "Write the body four times, for k, k + 1, k + 2 and k + 3, and step k by 4.",
+            "With w = 6, which elements does the second pass of the loop read?",
             "That loop may go on only while k + 3 < w.",
             "Up to three terms are left. Declare k before the first loop, and finish in a second.",
         ],
