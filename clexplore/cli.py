@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+import codecs
 import io
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,17 @@ from clexplore.model.errors import BuildError, Error, KernelFault, KernelTimeout
 
 _NOTEBOOK_ONLY = ("--explore", "--as", "--file")
 _FAULTY_KERNEL, _WRONG_CALL, _INTERRUPTED = 1, 2, 130
+_ASCII = {
+    "µ": "u",
+    "×": "x",
+    "±": "+-",
+    "–": "-",
+    "…": "...",
+    "→": "->",
+    "✓": "+",
+    "✗": "x",
+    "·": "-",
+}
 _RUN_HELP = f"""\
 usage: clexplore run FILE.cl [OPTIONS] [--json] [--save PATH]
 
@@ -54,11 +66,19 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _spell_in_ascii(error: UnicodeError) -> tuple[str, int]:
+    """For a console that lacks the signs that reports use."""
+    assert isinstance(error, UnicodeEncodeError)
+    signs = error.object[error.start : error.end]
+    return "".join(_ASCII.get(sign, "?") for sign in signs), error.end
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
+    codecs.register_error("clexplore.ascii", _spell_in_ascii)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")  # Reports have µ and ×, and not every console has.
+            stream.reconfigure(errors="clexplore.ascii")
     try:
         # Values of `run` are expressions, which argparse would take for flags.
         return _run(words[1:]) if words[:1] == ["run"] else _other(words)

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -90,3 +91,9 @@ def test_help_and_version():
         "--as",
         "--file",
     }
+
+
+def test_a_console_without_unicode_gets_ascii(file):
+    command = [sys.executable, "-m", "clexplore", "run", file, "--expect", "c=a+b"]
+    report = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert b"[+ correct]" in report and b"?" not in report

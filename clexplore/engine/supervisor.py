@@ -200,6 +200,10 @@ class Worker:
                 raise self._lost(process, deadline, timed_out=True)
 
     def _lost(self, process: _Process, deadline: Deadline, timed_out: bool) -> WorkerLost:
+        if not timed_out:
+            # It is on its way out. Killing it first would hide its own exit status.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.popen.wait(timeout=2)
         self.stop()
         status = process.popen.returncode or 0
         return WorkerLost(

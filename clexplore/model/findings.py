@@ -13,6 +13,7 @@ FAULT_KINDS = frozenset(
         "barrier-divergence",
         "uninitialized",
         "division-by-zero",
+        "misaligned",
         "not-checked",
     }
 )

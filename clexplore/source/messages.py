@@ -66,7 +66,7 @@ def diagnostics(log: str, program: Program, device: Device) -> list[Diagnostic]:
 
 
 def _excerpt(program: Program, line: int, byte_column: int) -> Excerpt | None:
-    if line > len(program.origins):
+    if line > len(program.text.rstrip().split("\n")):
         # An unclosed brace is reported at the end of the text.
         line = len(program.text.rstrip().split("\n"))
         byte_column = len(program.lines[line - 1].encode()) + 1

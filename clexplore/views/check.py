@@ -86,8 +86,8 @@ def _facts(check: Check) -> Iterator[tuple[str, str]]:
         yield label, f"{'; '.join(alike)}: {extent}"
         label = ""
     yield (
-        "",
-        f"in {wording.duration(check.seconds * 1e9)}"
+        "Took",
+        wording.duration(check.seconds * 1e9)
         + ("; the first, last, corner and edge groups come first" if check.simulated else ""),
     )
 

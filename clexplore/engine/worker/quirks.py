@@ -2,6 +2,7 @@
 
 import re
 import time
+from typing import Any
 
 import pyopencl as cl
 
@@ -53,6 +54,14 @@ def max_group_size(device: Device, reported: int) -> int:
 def compiles_at_first_launch(device: Device) -> bool:
     # PoCL compiles again for each local size, after the enqueue and before the event starts.
     return device.family == "pocl"
+
+
+def set_argument(kernel: cl.Kernel, index: int, value: Any) -> None:
+    # In the pyopencl releases of 2025, set_arg rejects None for a null pointer.
+    if value is None:
+        kernel._set_arg_null(index)
+    else:
+        kernel.set_arg(index, value)
 
 
 def await_profile(event: cl.Event) -> None:

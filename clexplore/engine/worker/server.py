@@ -44,6 +44,8 @@ class Server:
                 status = _STATUS_NAMES.get(record.code, f"error {record.code}")
                 return protocol.Refusal(status, record.routine, str(error).partition(" - ")[2])
             return protocol.Refusal("an error", "pyopencl", str(error))
+        except (OSError, MemoryError, TypeError) as error:
+            return protocol.Refusal(type(error).__name__, "the worker", str(error))
 
     def _dispatch(self, request: protocol.Request) -> object:
         match request:
@@ -122,7 +124,7 @@ class Server:
                 filtering = getattr(cl.filter_mode, argument.filter)
                 value = cl.Sampler(connection.context, argument.normalized, addressing, filtering)
                 prepared.samplers.append(value)
-            kernel.set_arg(index, value)
+            quirks.set_argument(kernel, index, value)
         return prepared, uploads
 
     def _launch(self, prepared: "_Prepared", first: bool) -> tuple[cl.Event, int]:
