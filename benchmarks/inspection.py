@@ -18,7 +18,9 @@ COPY = """__kernel void copy(__global const float4 *x, __global float4 *y) {
 FMA = """__kernel void spin(__global float *out, float a) {
     float w = get_global_id(0), x = w + 1, y = w + 2, z = w + 3;
     #pragma unroll 64
-    for (int k = 0; k < 8192; k++) { w = fma(w, a, a); x = fma(x, a, a); y = fma(y, a, a); z = fma(z, a, a); }
+    for (int k = 0; k < 8192; k++) {
+        w = fma(w, a, a); x = fma(x, a, a); y = fma(y, a, a); z = fma(z, a, a);
+    }
     out[get_global_id(0)] = w + x + y + z;
 }"""
 

@@ -73,7 +73,8 @@ class Timeline:
     def groups(self) -> Any:
         """One record for each work-group: `groups[7].end_ns`, or `groups.end_ns` for all."""
         columns = [self.unit, self.start_ns, self.end_ns]
-        return np.rec.fromarrays(columns, names=["unit", "start_ns", "end_ns"])
+        layout = np.dtype([(name, np.int64) for name in ("unit", "start_ns", "end_ns")])
+        return np.rec.fromarrays(columns, dtype=layout)
 
     @property
     def lanes_inferred(self) -> bool:

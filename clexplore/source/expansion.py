@@ -50,7 +50,8 @@ def printing_program(program: Program) -> Program:
         "#define CLEXPLORE_QUOTED(...) #__VA_ARGS__",
         "#define CLEXPLORE_EXPANDED(...) CLEXPLORE_QUOTED(__VA_ARGS__)",
     ]
-    prints, stretch, line = [], "", 1
+    prints: list[str] = []
+    stretch, line = "", 1
 
     def keep(string: str) -> None:
         name = f"clexplore_text_{len(prints)}"

@@ -1,6 +1,7 @@
 """Makes a kernel read a clock before and after each of its work-groups."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from clexplore.model.signature import Signature
 from clexplore.source.edits import Edits
@@ -11,39 +12,44 @@ SPIN_KERNEL = "clexplore_spin"
 STAMPS = ("start", "end", "unit", "stack")
 """The ulongs that each group leaves."""
 
+Style = Literal["cpu", "held", "stored"]
+"""On a GPU the start is held in registers, which delays a short group least, or stored at once,
+which leaves the registers to the kernel."""
+
 
 @dataclass(frozen=True)
 class Clock:
     name: str
     read: str
-    """Statements that set the ulong `ticks`."""
+    """Statements that set the ulong `$ticks`."""
     read_unit: str = ""
-    """Statements that set the uint `unit`."""
+    """Statements that set the uint `$unit`."""
     counts_ns: bool = False
     standard: str = ""
     """The build option that it needs."""
 
     @property
     def functions(self) -> str:
-        return f"""
-ulong clexplore_ticks(void) {{ ulong ticks; {self.read} return ticks; }}
-uint clexplore_unit(void) {{ uint unit = 0; {self.read_unit} return unit; }}
+        source = f"""
+ulong clexplore_ticks(void) {{ ulong $ticks; {self.read} return $ticks; }}
+uint clexplore_unit(void) {{ uint $unit = 0; {self.read_unit} return $unit; }}
 """
+        return source.replace("$", "clexplore_own_")  # Out of the way of the user's -D names.
 
 
 NVIDIA = Clock(
     "the GPU's global timer",
-    'asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ticks) :: "memory");',
-    'asm volatile("mov.u32 %0, %%smid;" : "=r"(unit));',
+    'asm volatile("mov.u64 %0, %%globaltimer;" : "=l"($ticks) :: "memory");',
+    'asm volatile("mov.u32 %0, %%smid;" : "=r"($unit));',
     counts_ns=True,
 )
-CYCLES = Clock("the CPU's cycle counter", "ticks = __builtin_readcyclecounter();")
+CYCLES = Clock("the CPU's cycle counter", "$ticks = __builtin_readcyclecounter();")
 # Linux keeps the core's number in the low 12 bits of what rdtscp reads. It is a builtin here
 # because inline assembly crashes PoCL 5.
-CYCLES_AND_CORE = Clock(CYCLES.name, CYCLES.read, "__builtin_ia32_rdtscp(&unit); unit &= 4095;")
+CYCLES_AND_CORE = Clock(CYCLES.name, CYCLES.read, "__builtin_ia32_rdtscp(&$unit); $unit &= 4095;")
 # ARM lets user code read this timer, but not the cycle counter.
-ARM_TIMER = Clock("the CPU's timer", 'ticks = __builtin_arm_rsr64("cntvct_el0");')
-KHRONOS = Clock("the device's clock", "ticks = clock_read_device();", standard="-cl-std=CL3.0")
+ARM_TIMER = Clock("the CPU's timer", '$ticks = __builtin_arm_rsr64("cntvct_el0");')
+KHRONOS = Clock("the device's clock", "$ticks = clock_read_device();", standard="-cl-std=CL3.0")
 
 
 def spin_source(clock: Clock) -> str:
@@ -62,24 +68,33 @@ _PARAMETER = "__global ulong *clexplore_stamps"
 _BARRIER = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
 
 
-def _prelude(clock: Clock, on_cpu: bool) -> str:
+def prelude(clock: Clock, dimensions: int, style: Style) -> str:
     """Defines CLEXPLORE_START and CLEXPLORE_END, which fill `STAMPS` for each group."""
-    # Each thread of a CPU runtime has its own stack, so a variable's address names the thread.
-    stack = "volatile char clexplore_here = 0; CLEXPLORE_STAMP(3) = (size_t)&clexplore_here;"
-    # A CPU loops over a group's work-items between barriers. Without the first one the stamp
-    # would lie inside the kernel's loop, and stop it from being vectorised.
+    leads = " | ".join(f"get_local_id({d})" for d in range(dimensions))
+    group = f"get_group_id({dimensions - 1})"
+    for d in reversed(range(dimensions - 1)):
+        group = f"({group}) * get_num_groups({d}) + get_group_id({d})"
+    start = "if (CLEXPLORE_LEADS) CLEXPLORE_RECORD[0] = clexplore_ticks();"
+    end = "CLEXPLORE_RECORD[1] = clexplore_ticks(); CLEXPLORE_RECORD[2] = clexplore_unit();"
+    if style == "held":
+        start = "ulong clexplore_start = clexplore_ticks();"
+        stamps = "clexplore_start, clexplore_ticks(), clexplore_unit(), 0"
+        end = f"*(__global ulong4 *)CLEXPLORE_RECORD = (ulong4)({stamps});"
+    elif style == "cpu":
+        # A CPU loops over a group's work-items between barriers. Without this one the stamp
+        # would lie inside the kernel's loop, and stop it from being vectorised.
+        start += _BARRIER
+        # Each of the runtime's threads has its own stack, so a variable's address names it.
+        end += "volatile char clexplore_here = 0; CLEXPLORE_RECORD[3] = (size_t)&clexplore_here;"
     return f"""{clock.functions}
-#define CLEXPLORE_LEADS ((get_local_id(0) | get_local_id(1) | get_local_id(2)) == 0)
-#define CLEXPLORE_STAMP(index) clexplore_stamps[index + {len(STAMPS)} * (get_group_id(0) + \\
-    get_num_groups(0) * (get_group_id(1) + get_num_groups(1) * get_group_id(2)))]
-#define CLEXPLORE_START if (CLEXPLORE_LEADS) CLEXPLORE_STAMP(0) = clexplore_ticks(); \\
-    {_BARRIER if on_cpu else ""}
-#define CLEXPLORE_END {_BARRIER} if (CLEXPLORE_LEADS) {{ CLEXPLORE_STAMP(1) = clexplore_ticks(); \\
-    CLEXPLORE_STAMP(2) = clexplore_unit(); {stack if on_cpu else ""} }}
+#define CLEXPLORE_LEADS (({leads}) == 0)
+#define CLEXPLORE_RECORD (clexplore_stamps + {len(STAMPS)} * ({group}))
+#define CLEXPLORE_START {start}
+#define CLEXPLORE_END {_BARRIER} if (CLEXPLORE_LEADS) {{ {end} }}
 """
 
 
-def in_place(text: str, signature: Signature, clock: Clock, on_cpu: bool) -> str | None:
+def in_place(text: str, signature: Signature) -> str | None:
     """The text with the stamps, and a last parameter for them, inside the kernel itself.
 
     None if a macro makes the kernel.
@@ -97,10 +112,10 @@ def in_place(text: str, signature: Signature, clock: Clock, on_cpu: bool) -> str
     # As a macro, this also reaches a return that the user's own macros hold.
     edits.open(body.start_byte + 1, " CLEXPLORE_START\n#define return goto clexplore_end\n")
     edits.open(body.end_byte - 1, "\n#undef return\nclexplore_end: CLEXPLORE_END ")
-    return _prelude(clock, on_cpu) + edits.result()
+    return edits.result()
 
 
-def wrapped(text: str, signature: Signature, clock: Clock, on_cpu: bool) -> str:
+def wrapped(text: str, signature: Signature) -> str:
     """The text with a `WRAPPER_KERNEL` that calls the kernel between stamps.
 
     It needs no parser, but under PoCL 7 a called kernel's groups share its __local variables.
@@ -108,7 +123,7 @@ def wrapped(text: str, signature: Signature, clock: Clock, on_cpu: bool) -> str:
     declarations = [parameter.declaration for parameter in signature.parameters]
     names = ", ".join(parameter.name for parameter in signature.parameters)
     required = signature.required_local_size
-    return f"""{_prelude(clock, on_cpu)}{text}
+    return f"""{text}
 __kernel {f"__attribute__((reqd_work_group_size{required}))" if required else ""}
 void {WRAPPER_KERNEL}({", ".join([*declarations, _PARAMETER])}) {{
     CLEXPLORE_START

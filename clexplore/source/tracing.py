@@ -55,7 +55,8 @@ _PRELUDE = f"""
 #define CLEXPLORE_SPACE(p) (sizeof(clexplore_space(p)) / 2 - sizeof(clexplore_space(p)) / 8)
 #define CLEXPLORE_IS_LOCAL(p) (CLEXPLORE_SPACE(p) == 3)
 #define CLEXPLORE_IS_ARRAY(e) (!__builtin_types_compatible_p(__typeof__(e), __typeof__((0, e))))
-#define CLEXPLORE_IS_RECORD(e) (__builtin_classify_type(e) == 12 || __builtin_classify_type(e) == 13)
+#define CLEXPLORE_IS_RECORD(e) \\
+    (__builtin_classify_type(e) == 12 || __builtin_classify_type(e) == 13)
 #define CLEXPLORE_RECORD(site, space, word) if (clexplore_item < CLEXPLORE_TRACED) \\
     printf("%016lx%016lx", (ulong)clexplore_turn << 36 | clexplore_item << 16 | \\
         ((site) << 2 | (space)), (ulong)(word))
@@ -99,7 +100,8 @@ class Records:
     @property
     def buffer(self) -> Array:
         """The simulator numbers local arrays apart from global and constant ones."""
-        return (self.word >> 48 & 0xFFFF) * 2 + (self.space == SPACES.index("local"))
+        number = (self.word >> 48 & 0xFFFF) * 2
+        return np.where(self.space == SPACES.index("local"), number + 1, number)
 
     @property
     def offset(self) -> Array:

@@ -85,9 +85,10 @@ def _imbalance(run: Run) -> Finding | None:
         "load-imbalance",
         None,
         f"The work is uneven: group {wording.shape_option(slow.group)} takes "
-        f"{wording.duration(slow.duration_ns)} and a typical one {wording.duration(slow.typical_ns)}"
-        f". The first compute unit ran out of work {wording.duration(timeline.tail_ns)} before the "
-        f"end of a launch of {wording.duration(span)}.",
+        f"{wording.duration(slow.duration_ns)} and a typical one "
+        f"{wording.duration(slow.typical_ns)}. The first compute unit ran out of work "
+        f"{wording.duration(timeline.tail_ns)} before the end of a launch of "
+        f"{wording.duration(span)}.",
         "Spread the heavy work-items over more groups, or use smaller groups.",
     )
 

@@ -23,7 +23,7 @@ from clexplore.engine.stage import Stage
 from clexplore.measure.statistics import paired_speedup
 from clexplore.measure.verify import mismatches
 from clexplore.model.device import Device
-from clexplore.model.errors import BuildError, Error
+from clexplore.model.errors import BuildError, Error, LaunchError
 from clexplore.model.inspection import Timeline, Unit
 from clexplore.model.launch import Launch, Memory
 from clexplore.model.program import Program
@@ -35,6 +35,7 @@ from clexplore.source import stamping
 MOST_GROUPS = 2**22
 _TRACES, _TRACING_S = 3, 2.0
 _ROUNDS, _COMPARING_S = 25, 0.6
+_SLIGHT_OVERHEAD = 0.02
 
 
 def record(run: Run, launch: Launch) -> Timeline:
@@ -56,10 +57,9 @@ def record(run: Run, launch: Launch) -> Timeline:
         )
     stamps = zeros(count * len(stamping.STAMPS), np.int64)
     try:
-        traced = _stamped(launch, clock, stamps)
         with Stage(device) as stage:
+            overhead, interval, traced = _lightest(stage, launch, clock, stamps)
             outputs = _compare_outputs(stage, launch, traced)
-            overhead, interval = _overhead(stage, launch, traced)
             traces = list(_traces(stage, traced, stamps))
     except Error as error:
         raise Unavailable(f"The kernel could not be run between clocks: {reason(error)}") from None
@@ -85,20 +85,44 @@ def record(run: Run, launch: Launch) -> Timeline:
     return replace(timeline, straggler=lanes.straggler(best_ns, unit, timeline.resident, shape))
 
 
-def _stamped(launch: Launch, clock: stamping.Clock, stamps: Memory) -> Launch:
+def _lightest(
+    stage: Stage, launch: Launch, clock: stamping.Clock, stamps: Memory
+) -> tuple[float, tuple[float, float] | None, Launch]:
+    """The way of stamping that slows this kernel least, after its overhead."""
+    styles: list[stamping.Style] = ["cpu"] if launch.device.kind == "cpu" else ["held", "stored"]
+    found: list[tuple[float, tuple[float, float] | None, Launch]] = []
+    stage.execute(launch)
+    stage.collect(launch)
+    for style in styles:
+        prelude = stamping.prelude(clock, launch.ndrange.dimensions, style)
+        try:
+            stage.execute(traced := _stamped(launch, clock, prelude, stamps))
+        except LaunchError:  # The registers may not suffice for so large a group.
+            if style == styles[-1] and not found:
+                raise
+            continue
+        found.append((*_overhead(stage, launch, traced), traced))
+        if found[-1][0] < _SLIGHT_OVERHEAD:
+            break
+    return min(found, key=lambda each: each[0])
+
+
+def _stamped(launch: Launch, clock: stamping.Clock, prelude: str, stamps: Memory) -> Launch:
     device, signature, options = launch.device, launch.signature, launch.program.options
     if not any(option.startswith("-cl-std") for option in options):
         options = (*options, *filter(None, [clock.standard]))
 
     def built(text: str, kernel: str) -> Launch:
         arguments = (*launch.arguments, stamps)
-        return launch_of(device, Program(text, options), kernel, launch.ndrange, *arguments)
+        return launch_of(
+            device, Program(prelude + text, options), kernel, launch.ndrange, *arguments
+        )
 
-    traced, text, on_cpu = None, live_program(launch).text, device.kind == "cpu"
-    if changed := stamping.in_place(text, signature, clock, on_cpu):
+    traced, text = None, live_program(launch).text
+    if changed := stamping.in_place(text, signature):
         with contextlib.suppress(BuildError):  # Another kernel may call this one.
             traced = built(changed, signature.name)
-    wrapped = stamping.wrapped(text, signature, clock, on_cpu)
+    wrapped = stamping.wrapped(text, signature)
     traced = traced or built(wrapped, stamping.WRAPPER_KERNEL)
     # With the kernel's own parameters, both launches restore the same buffers between samples.
     last = replace(traced.signature.parameters[-1], write_only=True)

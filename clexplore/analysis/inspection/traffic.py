@@ -56,7 +56,7 @@ class _Rows:
         steps, fewest = model(request, self.offset, self.size)
         weight = np.zeros(len(steps))
         weight[request] = self.weight
-        return round(weight.sum()), round(weight @ steps), round(weight @ fewest)
+        return round(weight.sum()), round(float(weight @ steps)), round(float(weight @ fewest))
 
 
 def count(launch: Launch) -> Traffic:
@@ -94,7 +94,7 @@ def count(launch: Launch) -> Traffic:
     return Traffic(
         accesses=tuple(access for _, access in sorted(accesses, key=lambda pair: pair[0])),
         buffers=tuple(buffers),
-        flops=round(records.word[is_count] @ weight[is_count]),
+        flops=round(float(records.word[is_count] @ weight[is_count])),
         sampled_items=traced.traced_items,
         total_items=launch.ndrange.work_items,
         uncounted=tuple(dict.fromkeys(_uncounted(launch, traced, rows))),
@@ -138,7 +138,7 @@ def _accesses(
                 expression=site.expression[:200],
                 excerpt=launch.program.excerpt(site.line),
                 count=round(rows.weight.sum()),
-                bytes=round(rows.weight @ rows.size),
+                bytes=round(float(rows.weight @ rows.size)),
                 requests=requests,
                 steps=steps,
                 fewest_steps=fewest,

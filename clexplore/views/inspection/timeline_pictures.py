@@ -37,7 +37,8 @@ def _covered(timeline: Timeline, row: Array, rows: int, columns: int, weight: Ar
         cell, late = row * stride + column, position - column
         steps += np.bincount(cell, signed * (1 - late), len(steps))
         steps += np.bincount(cell + 1, signed * late, len(steps))
-    return np.maximum(steps.reshape(rows, stride).cumsum(axis=1)[:, :columns], 0)
+    covered: Array = steps.reshape(rows, stride).cumsum(axis=1)[:, :columns]
+    return covered.clip(0)
 
 
 def _colour_axis(lengths: Array) -> svg.Axis:
@@ -153,7 +154,8 @@ def _draw_busy(plot: svg.Plot, timeline: Timeline) -> None:
     every = -(-len(timeline.units) // _MOST_ROWS)
     for lane, unit in list(enumerate(timeline.units))[::every]:
         share, gap = unit.busy_ns / max(timeline.span_ns, 1), _gap(lane_height)
-        tip = f"{lane}: busy for {wording.duration(unit.busy_ns)}, {wording.count(unit.groups, 'group')}"
+        groups = wording.count(unit.groups, "group")
+        tip = f"{lane}: {groups}, busy for {wording.duration(unit.busy_ns)}"
         top, height = plot.y(lane) + gap / 2, every * lane_height - gap
         plot.rect(left, top, share * _BUSY_WIDTH, height, svg.BLUE, opacity=0.55, tip=tip)
         if lane_height >= 14:

@@ -182,6 +182,12 @@ def _panel(access: Access) -> Markup:
     for chosen, colour in ((~access.first, svg.BLUE), (access.first, svg.ORANGE)):
         points = np.unique(np.stack([items[chosen], offsets[chosen]], axis=1), axis=0)
         dots = "".join(f"M{plot.x(item):.1f} {plot.y(at):.1f}h0" for item, at in points.tolist())
-        style = {"stroke_width": 3.2, "stroke_linecap": "round"}
-        plot.add("path", tip=access.expression, d=dots, stroke=colour, **style)
+        plot.add(
+            "path",
+            tip=access.expression,
+            d=dots,
+            stroke=colour,
+            stroke_width=3.2,
+            stroke_linecap="round",
+        )
     return plot.markup()

@@ -135,7 +135,7 @@ HIDDEN = {
     "printf": ("", 'if (i < 2) printf("0a@7 %f\\n", 1.0f); b[i] = 1;', 0, 4),
     "group copy": (
         "",
-        "__local float t[64]; event_t e = async_work_group_copy(t, a + 64 * get_group_id(0), 64, 0);"
+        "__local float t[64]; event_t e = async_work_group_copy(t, a + 64, 64, 0);"
         "wait_group_events(1, &e); e = async_work_group_strided_copy(b, t, 32, 2, 0);"
         "wait_group_events(1, &e);",
         8,
@@ -211,7 +211,8 @@ def test_the_branches_that_count_are_the_real_devices(traffic, cpu):
 
 def test_operations_are_counted_by_type_and_width(traffic):
     top = "float4 twice(float4 v) { return v + v; }"
-    body = "float4 v = twice(vload4(i, a) * (float)(2 * i + 1)); b[i * 2] += mad(v.x, 2, 1) / dot(v, v);"
+    body = """float4 v = twice(vload4(i, a) * (float)(2 * i + 1));
+        b[i * 2] += mad(v.x, 2, 1) / dot(v, v);"""
     assert traffic(body, top).flops == (4 + 4 + 1 + 2 + 1 + 7) * N
 
 
