@@ -103,7 +103,9 @@ def in_place(text: str, signature: Signature) -> str | None:
     body = function and function.child_by_field_name("body")
     if function is None or body is None or text[body.end_byte - 1] != "}":
         return None
-    listing = next(node for node in walk(function) if node.type == "parameter_list")
+    listing = next((node for node in walk(function) if node.type == "parameter_list"), None)
+    if listing is None:
+        return None
     edits = Edits(text)
     if signature.parameters:
         edits.open(listing.end_byte - 1, f", {_PARAMETER}")

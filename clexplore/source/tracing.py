@@ -119,6 +119,8 @@ class Tracer:
         self._names, self._edits = Names(self._parsed), Edits(expanded.text)
         self._functions = {name for name, _ in self._parsed.functions()}
         self.sites = [Site("group", ""), Site("operations", "")]
+        self.synchronises = bool(_SYNCHRONISES.search(expanded.text))
+        """Then work-items that are not traced have to run all the same."""
         self.unread: list[int] = []
         """Lines outside any function that the parser could not read, and that may hide one."""
         kernel = self._parsed.function(signature.name)
@@ -147,7 +149,7 @@ class Tracer:
         body = child(function, "body")
         entry = " CLEXPLORE_ENTER;"
         if is_kernel:
-            if not _SYNCHRONISES.search(self._expanded.text):
+            if not self.synchronises:
                 entry += " if (clexplore_item >= CLEXPLORE_TRACED) return;"
             entry += f" if (!clexplore_item) {{ CLEXPLORE_RECORD({GROUP_BEGINS}, 0, 0); }}"
             pointers = [p for p in self._signature.parameters if p.kind in ("buffer", "local")]

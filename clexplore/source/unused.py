@@ -12,7 +12,8 @@ from clexplore.source.names import Names, Variable, child, operator, unbracketed
 from clexplore.source.parsing import declarator_chain, parse, text_of, walk
 
 KEEP_AS_VOLATILE = (
-    "#define CLEXPLORE_KEEP(x) { typedef struct { uchar clexplore_bytes[sizeof(x)]; } clexplore_box; "
+    "#define CLEXPLORE_KEEP(x) { "
+    "typedef struct { uchar clexplore_bytes[sizeof(x)]; } clexplore_box; "
     "volatile clexplore_box clexplore_kept = *(clexplore_box *)&x; }"
 )
 """Adds next to no instructions."""

@@ -62,3 +62,5 @@ def _attempt(name: str, make: Callable[[], Any]) -> Any:
         return _DATA[name](str(why))
     except Error as error:
         return _DATA[name](f"Measuring failed: {reason(error)}")
+    except OSError as error:
+        return _DATA[name](f"Measuring failed: {error.strerror}.")

@@ -84,11 +84,10 @@ def _imbalance(run: Run) -> Finding | None:
     return Finding(
         "load-imbalance",
         None,
-        f"The work is uneven: group {wording.shape_option(slow.group)} takes "
+        f"The work is uneven: group {wording.shape_option(slow.group)} takes at least "
         f"{wording.duration(slow.duration_ns)} and a typical one "
-        f"{wording.duration(slow.typical_ns)}. The first compute unit ran out of work "
-        f"{wording.duration(timeline.tail_ns)} before the end of a launch of "
-        f"{wording.duration(span)}.",
+        f"{wording.duration(slow.typical_ns)}. The compute units are busy for "
+        f"{timeline.busy:.0%} of the launch's {wording.duration(span)}.",
         "Spread the heavy work-items over more groups, or use smaller groups.",
     )
 

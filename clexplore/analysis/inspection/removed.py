@@ -33,16 +33,15 @@ def removed_work(run: Run, launch: Launch) -> Finding | None:
     """The source names a suspect. It is reported only if storing its result adds real work."""
     if "-cl-opt-disable" in launch.program.options:
         return None
-    program = simulation.live_program(launch)
-    unused = find_unused(program.text)
-    if unused is None:
-        return None
-    kept = replace(program, text=unused.kept)
     try:
+        program = simulation.live_program(launch)
+        if (unused := find_unused(program.text)) is None:
+            return None
+        kept = replace(program, text=unused.kept)
         evidence = _by_instructions(launch, kept) if simulation.is_installed() else None
         if evidence is None and not launch.device.is_simulator and not is_sliced(run):
             evidence = _by_time(launch, kept)
-    except Error:
+    except (Error, OSError):
         return None
     lines = dict.fromkeys(filter(None, [unused.loop_line, unused.line]))
     excerpts = tuple(filter(None, map(launch.program.excerpt, lines)))

@@ -33,7 +33,7 @@ from clexplore.model.types import Array
 from clexplore.source import stamping
 
 MOST_GROUPS = 2**22
-_TRACES, _TRACING_S = 3, 2.0
+_TRACES, _SLOW_NS = 3, 1e9
 _ROUNDS, _COMPARING_S = 25, 0.6
 _SLIGHT_OVERHEAD = 0.02
 
@@ -169,9 +169,8 @@ def _overhead(
 
 
 def _traces(stage: Stage, traced: Launch, stamps: Memory) -> Iterator[Array]:
-    stop_at = time.monotonic() + _TRACING_S
     for _ in range(_TRACES):
-        stage.sample(traced, 2, 0.02)
+        kernel_ns = stage.sample(traced, 2, 0.02)[-1][0]
         flat = stage.collect(traced).changed.get(stamps, stamps.data)
         trace = flat.reshape(-1, len(stamping.STAMPS)).T
         if not trace[:2].all():
@@ -179,7 +178,7 @@ def _traces(stage: Stage, traced: Launch, stamps: Memory) -> Iterator[Array]:
         if (trace[1] < trace[0]).any():
             raise Unavailable("The device's clock ran backwards, so its readings cannot be used.")
         yield trace
-        if time.monotonic() > stop_at:
+        if kernel_ns > _SLOW_NS:
             return
 
 

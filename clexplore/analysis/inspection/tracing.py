@@ -20,7 +20,8 @@ from clexplore.source import expansion, tracing
 from clexplore.source.tracing import Records, Site, Tracer
 
 WHOLE_RECORDS, _WHOLE_S = 450_000, 8.0
-"""A launch within both is traced whole. The simulator makes about 150,000 records a second."""
+"""A launch within both is traced whole."""
+_RECORDS_A_SECOND = 150_000
 _SAMPLE_RECORDS, _SAMPLE_S, _SAMPLE_GROUPS = 100_000, 1.5, 256
 _OPTIMISE_FROM_ITEMS = 50_000
 _WIDENINGS, _PATIENCE_S = 3, 20.0
@@ -72,7 +73,7 @@ def _trace(launch: Launch, options: Sequence[str]) -> Trace:
         items = min(size, WARP)
         result, may_be_whole = _finished(run([_middle(whole)], items)), True
         for _ in range(_WIDENINGS):
-            groups, wanted = _affordable(result, items, may_be_whole)
+            groups, wanted = _affordable(result, items, tracer.synchronises, may_be_whole)
             is_whole, done = (groups, wanted) == (count, size), len(result.groups) * items
             if groups * wanted <= (done if is_whole else 2 * done):
                 break
@@ -86,19 +87,24 @@ def _trace(launch: Launch, options: Sequence[str]) -> Trace:
     return _read(result, tracer, items)
 
 
-def _affordable(result: Simulation, items: int, may_be_whole: bool) -> tuple[int, int]:
+def _affordable(
+    result: Simulation, items: int, all_ran: bool, may_be_whole: bool
+) -> tuple[int, int]:
     """How many groups to trace, and how many work-items of each, judging by a smaller trace."""
     whole = result.ndrange
     size, count = math.prod(whole.local_size or ()), math.prod(whole.num_groups or ())
     scale = size / items / len(result.groups)
     records = max(len(result.stdout) / tracing.RECORD_CHARACTERS, 1) * scale
     seconds = max(result.seconds, 1e-6) * scale
+    if all_ran:
+        seconds = min(seconds, result.seconds / len(result.groups) + records / _RECORDS_A_SECOND)
     if may_be_whole and records * count <= WHOLE_RECORDS and seconds * count <= _WHOLE_S:
         return count, size
     groups = min(_SAMPLE_RECORDS / records, _SAMPLE_S / seconds)
-    if groups < 1:
-        groups, size = groups * size / items, items
-    return min(int(groups), _SAMPLE_GROUPS, count), size
+    # A whole group is worth a longer wait, since its first work-items often do more than the rest.
+    if groups < 0.4:
+        return len(result.groups), items
+    return min(max(int(groups), 1), _SAMPLE_GROUPS, count), size
 
 
 def _tracer(simulator: Simulator) -> Tracer:

@@ -90,6 +90,7 @@ def count(launch: Launch) -> Traffic:
         buffers.append(_buffer(launch, traced, name, own, [access for _, access in found]))
     is_count = records.site == tracing.OPERATIONS
     order = [parameter.name for parameter in launch.signature.parameters]
+    buffers.sort(key=lambda buffer: buffer.name)
     buffers.sort(key=lambda b: [*order, first := b.name.partition(",")[0]].index(first))
     return Traffic(
         accesses=tuple(access for _, access in sorted(accesses, key=lambda pair: pair[0])),

@@ -56,8 +56,8 @@ def blocks(run: Run, traffic: Traffic) -> Iterator[Block]:
     chosen = sorted(distinct, key=lambda a: (a not in worst, -a.steps * a.cycles_for_step))
     shown = [access for access in distinct if access in chosen[:_OPEN_PICTURES]]
     caption = (
-        f"Addresses against work-items, in one group. Orange is the first request: what {WARP} "
-        "neighbours ask for together. The flatter it lies, the fewer segments it needs."
+        "Addresses against work-items, in one group. Orange is the first request, which "
+        f"{WARP} neighbours make together."
     )
     yield Picture(partial(_panels, shown), caption)
     if rest := chosen[_OPEN_PICTURES:_MOST_PICTURES]:

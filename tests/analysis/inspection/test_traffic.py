@@ -290,9 +290,9 @@ def test_a_cpu_is_shown_the_model_but_given_no_advice_from_it(cpu):
 
 
 def test_a_heavy_group_is_scaled_from_its_first_work_items(cpu):
-    n = 256
+    n = 768
     counted = matmul(cpu, n, 16, repeat=1, inspect="traffic").traffic
-    assert counted.is_scaled
+    assert counted.sampled_items == 32
     assert (counted.read_bytes, counted.flops) == (8 * n**3 // 16, 2 * n**3)
 
 
