@@ -17,6 +17,7 @@ from clexplore.model.sweep import Sweep
 from clexplore.views import inspection, svg, sweep_charts
 from clexplore.views import run as run_view
 from clexplore.views.blocks import Block, Facts, Header, Message, Picture, Row, Section, Stats
+from clexplore.views.charts import Curves
 from clexplore.views.storage import load
 
 FOLDER = Path(__file__).with_name("recordings")
@@ -67,10 +68,16 @@ class SideBySide(Card):
     recorded: Results
 
     def blocks(self) -> list[Block]:
-        sides = [_side("Measured here", self.own), _side("Recorded earlier", self.recorded)]
+        sweeps = [r for r in (*self.own.values(), *self.recorded.values()) if isinstance(r, Sweep)]
+        # Shapes compare only on axes of one kind.
+        is_log = any(curves.y_axis().log for sweep in sweeps for curves in _curves(sweep))
+        sides = [
+            _side("Measured here", self.own, is_log),
+            _side("Recorded earlier", self.recorded, is_log),
+        ]
         has_timeline = any(getattr(result, "timeline", None) for result in self.recorded.values())
         found: list[Block] = [
-            Header("Your device and a GPU", "each on axes of its own, so compare the shapes"),
+            Header("Your device and a GPU", "sizes and scales may differ"),
             *(sides if has_timeline else [Row(sides)]),
         ]
         edited = [n for n, r in self.own.items() if r.source_hash != self.recorded[n].source_hash]
@@ -82,24 +89,42 @@ class SideBySide(Card):
         return found
 
 
-def _side(title: str, results: Results) -> Block:
+class _LogCurves(Curves):
+    def y_axis(self) -> svg.Axis:
+        marks = (mark for series in self.series.values() for mark in series.values())
+        times = [max(mark.timing.median_ns, 1) for mark in marks if mark.timing]
+        return svg.time_axis(min(times) / 2, max(times) * 2, self.y_label, log=True)
+
+
+def _curves(sweep: Sweep) -> list[Curves]:
+    return [chart for chart in sweep_charts.charts(sweep) if isinstance(chart, Curves)]
+
+
+def _side(title: str, results: Results, is_log: bool) -> Block:
     first = next(iter(results.values()))
     device = first.device
     facts = [("Device", device.name), ("Driver", device.runtime_label)]
     sample = first.first if isinstance(first, Sweep) else first
     if sample and not getattr(first, "problem_axes", ()):
         facts.append(("Range", f"{wording.shape(sample.ndrange.requested_size)} work-items"))
-    return Section(title, [Facts(facts), *_pictures(results)])
+    return Section(title, [Facts(facts), *_pictures(results, is_log)])
 
 
-def _pictures(results: Results) -> Iterator[Block]:
+def _pictures(results: Results, is_log: bool) -> Iterator[Block]:
     runs = {name: result for name, result in results.items() if isinstance(result, Run)}
     if next(iter(results.values())).device.is_simulator:
         yield Message("warn", "This is the simulator, whose times are not the speed of any device.")
         return
     for result in results.values():
         if isinstance(result, Sweep):
-            yield from (Picture(chart.draw, chart.title) for chart in sweep_charts.charts(result))
+            caption = "; ".join(
+                f"{row.label(result.axes)}: {wording.duration(row.median_ns)}"
+                for row in result.rows
+                if row.timing
+            )
+            for chart in sweep_charts.charts(result):
+                needs_log = is_log and isinstance(chart, Curves)
+                yield Picture((_LogCurves(**vars(chart)) if needs_log else chart).draw, caption)
         elif result.timeline:
             yield from _timeline(result)
         else:
@@ -123,7 +148,7 @@ def _timeline(run: Run) -> Iterator[Block]:
 def _reading(name: str, run: Run) -> str:
     assert run.timing
     rates = "".join(f", {rate}" for rate in run.work.rates(run.timing))
-    return f"{name} {wording.duration(run.timing.median_ns)}{rates}" + " (wrong)" * (not run.ok)
+    return f"{name}: {wording.duration(run.timing.median_ns)}{rates}" + " (wrong)" * (not run.ok)
 
 
 def _bars(runs: Mapping[str, Run]) -> Markup:

@@ -7,6 +7,7 @@ import pytest
 
 from clexplore import ArgumentError, BuildError, OptionError
 from clexplore.engine import runtimes
+from clexplore.explorer import Explorer
 from clexplore.labs import Exercise, exercises
 from clexplore.labs.cases import poison
 
@@ -122,6 +123,16 @@ def test_other_options_apply_to_the_test_that_failed(student):
     assert "The launch with n = 1" in shown.text
     assert len(student["graded"].timing.samples_ns) == 2
     assert not student["graded"].ok
+
+
+def test_the_answer_follows_the_explorers_local_size(student):
+    student.set(task=make(answer=lambda x, local_size: {"y": local_size * x}))
+    student.ok(cell(RIGHT.replace("2", "get_local_size(0)")))
+    explorer = Explorer(student["graded"].plan, synchronous=True)
+    explorer.inputs.local_sliders[0].value = 16
+    assert explorer.exploration.setting.local_size == (16,)
+    assert explorer.exploration.point.row.status == "ok"
+    explorer.close()
 
 
 def test_quiet_shows_only_a_failure(student):

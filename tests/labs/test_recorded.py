@@ -39,12 +39,14 @@ def test_they_bear_out_what_the_labs_say_of_the_gpu():
     rounds = by("ROUNDS", recording("bottleneck", "rounds"))
     assert rounds[16] < 1.3 * rounds[1] and rounds[256] > 3 * rounds[1]
     transposes = times("transpose", "copy", "padded", "tiled", "naive")
-    assert transposes[1:] == sorted(transposes[1:]) and transposes[0] < transposes[2]
+    assert transposes[1:] == sorted(transposes[1:]) and transposes[1] < transposes[0]
     assert recording("race", "racy").outputs["count"][0] < 1000
     shared, private = times("histogram", "global_night", "local_night")
     assert shared > 10 * private
     matmuls = times("matmul", "blocked", "tiled", "naive")
-    assert matmuls[0] < matmuls[2] and matmuls[1] < matmuls[2]
+    assert matmuls == sorted(matmuls)
+    copies = by("COPIES", recording("unrolling", "sweep"))
+    assert copies[1] > 1.5 * copies[64] < copies[4096]
 
 
 def test_an_edited_kernel_is_not_passed_off_as_the_recorded_one(cpu):

@@ -87,7 +87,7 @@ EXERCISES = [
         "Put the largest of each work-group's elements of x into largest[group].",
         sizes={"n": [odd(200, 250), 1, odd(500, 600)], "group": [64, 64, 7]},
         inputs=lambda rng, n: {"x": -floats(rng, n)},
-        answer=lambda x, group: {"largest": np.array([part.max() for part in by_group(x, group)])},
+        answer=lambda x, local_size: {"largest": np.array([*map(max, by_group(x, local_size))])},
         local_size=lambda group: group,
         rules=[
             Rule(
@@ -111,8 +111,8 @@ EXERCISES = [
         "Set before[i] to the sum of the elements of x that come before i in its work-group.",
         sizes={"n": [odd(130, 190), 1, odd(50, 70)], "group": [64, 64, 24]},
         inputs=lambda rng, n: {"x": integers(rng, 1, 100, n)},
-        answer=lambda x, group: {
-            "before": np.concatenate([np.cumsum(part) - part for part in by_group(x, group)])
+        answer=lambda x, local_size: {
+            "before": np.concatenate([np.cumsum(part) - part for part in by_group(x, local_size)])
         },
         local_size=lambda group: group,
         hints=[

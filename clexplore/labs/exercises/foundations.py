@@ -24,7 +24,7 @@ def _collatz(number: int) -> int:
 EXERCISES = [
     Exercise(
         "fahrenheit",
-        "Convert each temperature in celsius to degrees Fahrenheit, in fahrenheit.",
+        "Set fahrenheit[i] to the temperature celsius[i], converted.",
         sizes={"n": [odd(200, 400), 1]},
         inputs=lambda rng, n: {"celsius": 40 * floats(rng, n) - 45},
         answer=lambda celsius: {"fahrenheit": celsius * 9 / 5 + 32},
