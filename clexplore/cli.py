@@ -183,10 +183,15 @@ def _report(report: Any, no_launch: bool, quiet: bool, as_json: bool, save_to: s
         if not isinstance(report, Savable):
             raise OptionError("--save needs a launch or a sweep, and there was none.")
         report.save(save_to)
+    if isinstance(report, clexplore.Sweep) and {row.status for row in report.rows} == {"illegal"}:
+        return _WRONG_CALL
     return 0 if is_ok else _FAULTY_KERNEL
 
 
 def _take_value(words: list[str], flag: str) -> str | None:
+    for index, word in enumerate(words):
+        if word.startswith(f"{flag}="):
+            return words.pop(index).partition("=")[2]
     if flag not in words:
         return None
     index = words.index(flag)
@@ -204,4 +209,4 @@ def _as_line(words: list[str]) -> str:
         is_plain_word = previous in OPTIONS and not OPTIONS[previous].is_python
         quote = "'" if '"' in word else '"'
         line.append(f"{quote}{word}{quote}" if is_plain_word and word not in OPTIONS else word)
-    return " ".join(line)
+    return "\n".join(line)  # A comment then ends with its own word.

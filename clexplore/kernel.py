@@ -87,7 +87,7 @@ class Kernel(Presentable):
             device=device,
             include_dirs=(include_dirs,)
             if isinstance(include_dirs, str | Path)
-            else (*include_dirs,),
+            else tuple(include_dirs or ()),
             build_options=split_build_options(options),
             defines=_formulas(defines, "-D"),
         )
@@ -211,8 +211,10 @@ class Kernel(Presentable):
             )
         values = _formulas(args, "--arg")
         computed = {name: value for name, value in values.items() if isinstance(value, Formula)}
-        out, expect = options.get("out", ()), options.get("expect") or []
-        expectations = expect if isinstance(expect, Sequence) else [expect]
+        out, expect = options.get("out"), options.get("expect")
+        expectations = (
+            expect if isinstance(expect, Sequence) else [] if expect is None else [expect]
+        )
         if not all(isinstance(each, Mapping) or callable(each) for each in expectations):
             raise OptionError('expect takes {"name": right_value}, a function, or a list of them.')
         given: Mapping[str, Any] = options
@@ -247,8 +249,8 @@ class Kernel(Presentable):
             },
             conditions=tuple(from_function(e, "--expect ") for e in expectations if callable(e)),
             where=(from_function(options["where"], "--where "),) if options.get("where") else (),
-            show=_names(options.get("show", ())),
-            inspect=inspected_views(_names(options.get("inspect", ()))),
+            show=_names(options.get("show")),
+            inspect=inspected_views(_names(options.get("inspect"))),
             baseline=options.get("baseline"),
             slice_ms=options.get("slice_ms"),
             pad=bool(options.get("pad")),
@@ -268,13 +270,21 @@ class Kernel(Presentable):
 
 
 def _formulas(values: Mapping[str, Any] | None, option: str) -> dict[str, Any]:
+    if not isinstance(values, Mapping | None):
+        raise OptionError(f"the values for {option} are a {type(values).__name__}, not a dict.")
     return {
         name: from_function(value, f"{option} {name}=") for name, value in (values or {}).items()
     }
 
 
-def _names(names: str | Iterable[str]) -> tuple[str, ...]:
-    return tuple(names.replace(",", " ").split() if isinstance(names, str) else names)
+def _names(names: str | Iterable[str] | None) -> tuple[str, ...]:
+    if names is None or isinstance(names, str):
+        return tuple((names or "").replace(",", " ").split())
+    if not isinstance(names, list | tuple | set) or not all(isinstance(n, str) for n in names):
+        raise OptionError(
+            f"out, show and inspect take names, not a {type(names).__name__} of data."
+        )
+    return tuple(names)
 
 
 def inspected_views(names: Sequence[str]) -> tuple[str, ...]:
@@ -283,6 +293,6 @@ def inspected_views(names: Sequence[str]) -> tuple[str, ...]:
 
 def split_build_options(options: str | Iterable[str]) -> tuple[str, ...]:
     try:
-        return tuple(shlex.split(options) if isinstance(options, str) else options)
+        return tuple(shlex.split(options) if isinstance(options, str) else options or ())
     except ValueError as error:
         raise BuildError(f"cannot read the build options {options!r}: {error}.") from None

@@ -3,6 +3,7 @@
 import inspect
 from dataclasses import fields
 
+import numpy as np
 import pytest
 
 import clexplore
@@ -69,6 +70,9 @@ def test_wrong_calls_are_explained(cpu):
         kernel.run({}, 8, repeats=3)
     with pytest.raises(OptionError, match=r"Use sweep\(\)"):
         kernel.run({}, [8, 16])
+    for options in ({"expect": np.ones(2)}, {"out": np.ones(2)}, {"defines": ["A=1"]}):
+        with pytest.raises(OptionError):
+            kernel.run({}, 8, **options)
     with pytest.raises(clexplore.ArgumentError, match="not a dict"):
         kernel.run([1, 2], 8)
 

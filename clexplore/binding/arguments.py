@@ -192,7 +192,9 @@ def _character(text: str, ctype: CType) -> int:
 
 def _count(value: Any) -> int:
     try:
-        count = operator.index(value)
+        count = operator.index(
+            int(value) if isinstance(value, float) and value.is_integer() else value
+        )
     except TypeError:
         count = 0
     if count < 1:

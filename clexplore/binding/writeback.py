@@ -1,6 +1,7 @@
 """Puts a launch's results into the user's own arrays: all of them, or none."""
 
 import contextlib
+import itertools
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
@@ -30,6 +31,27 @@ def write_back(
             step()
 
 
+def temporaries(targets: Mapping[str, Any], variables: Mapping[str, Any]) -> list[str]:
+    """The targets that no variable leads to, directly or through one container."""
+    held = list(variables.values())
+    for value in variables.values():
+        inner = value if isinstance(value, dict) else getattr(value, "__dict__", None)
+        items = (
+            value
+            if isinstance(value, list | tuple)
+            else inner.values()
+            if isinstance(inner, dict)
+            else ()
+        )
+        held += itertools.islice(items, 100)
+
+    def reaches(value: Any, target: Any) -> bool:
+        are_arrays = isinstance(value, np.ndarray) and isinstance(target, np.ndarray)
+        return value is target or (are_arrays and np.may_share_memory(value, target))
+
+    return [name for name, target in targets.items() if not any(reaches(v, target) for v in held)]
+
+
 def _update(name: str, target: Any, result: Array, others: list[Any]) -> Callable[[], object]:
     def refuse(reason: str, remedy: str) -> ArgumentError:
         return ArgumentError(
@@ -51,6 +73,10 @@ def _update(name: str, target: Any, result: Array, others: list[Any]) -> Callabl
         return partial(
             target.set, np.asarray(result, order="C" if target.flags.c_contiguous else "F")
         )
+    if type(target).__name__ == "Series":
+        return partial(target.iloc.__setitem__, slice(None), result)
+    if isinstance(target, str | bytes):
+        raise refuse("Python text is read-only", "Give a bytearray.")
     if not array.flags.writeable or not np.may_share_memory(array, to_array(target)):
         kind = "array" if isinstance(target, np.ndarray) else type(target).__name__
         raise refuse(

@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from clexplore import pipeline
 from clexplore.binding.arguments import how_to_give
@@ -10,14 +11,16 @@ from clexplore.engine import programs, runtimes
 from clexplore.kernel import Kernel
 from clexplore.measure.sweep import Progress
 from clexplore.model import wording
-from clexplore.model.errors import Error, OptionError
+from clexplore.model.errors import Error, KernelFault, KernelTimeout, OptionError
 from clexplore.model.presentable import Presentable
 from clexplore.model.run import Run
 from clexplore.model.sweep import Sweep
 from clexplore.planning.resolver import Configuration, NoGlobalSize, Resolver
 from clexplore.planning.scope import MISSING
-from clexplore.planning.space import explore_space, first_choice, first_legal
+from clexplore.planning.space import explore_space, first_choice, legal_ones
 from clexplore.views.signature import Built
+
+_STARTS_TO_TRY = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +55,20 @@ def perform(request: Request, progress: Progress | None = None) -> Outcome:
             built = (_kernels(resolver.at(choice)) for choice in space.choices)
             return Outcome(sweep, sweep, next(filter(None, built), []))
         if configuration.choice:
-            configuration = first_legal(resolver, explore_space(resolver))
-        run = pipeline.run_one(configuration, progress)
-        return Outcome(run, run, _kernels(configuration))
+            # The explorer explains a crashing choice in place, so one must not keep it shut.
+            failures = []
+            for candidate in islice(legal_ones(resolver, explore_space(resolver)), _STARTS_TO_TRY):
+                try:
+                    return _launched(candidate, progress)
+                except (KernelFault, KernelTimeout) as failure:
+                    failures.append(failure)
+            raise failures[0]
+        return _launched(configuration, progress)
+
+
+def _launched(configuration: Configuration, progress: Progress | None) -> Outcome:
+    run = pipeline.run_one(configuration, progress)
+    return Outcome(run, run, _kernels(configuration))
 
 
 def _graded(request: Request, configuration: Configuration, progress: Progress | None) -> Outcome:

@@ -88,7 +88,12 @@ def _value(flag: str, text: str, start: int) -> tuple[str, int]:
     for position, piece, depth in _pieces(text, start, flag, option.is_python):
         at_word = depth == 0 and (position == start or text[position - 1].isspace())
         next_flag = _FLAG.match(text, position) if at_word else None
-        if next_flag and next_flag[0] in ("-D", "-I") and re.search(r"[-+*/%<>=,]\s*$", value):
+        if (
+            next_flag
+            and next_flag[0] in ("-D", "-I")
+            and flag != "-D"
+            and re.search(r"[-+*/%<>=,]\s*$", value)
+        ):
             next_flag = None  # As in `a * -D`.
         if next_flag and flag == "-o" and not value.strip() and next_flag[0] in ("-D", "-I"):
             next_flag = None

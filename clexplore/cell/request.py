@@ -55,7 +55,7 @@ def make_request(
         pairs = [_assignment(flag, text) for text in texts[flag]]
         return {name: expression(text, f"{flag} {name}=") for name, text in pairs}
 
-    expectations = [(_ASSIGNMENT.fullmatch(text), text) for text in texts["--expect"]]
+    expectations = [(_ASSIGNMENT.fullmatch(t), t) for t in map(_unquoted, texts["--expect"])]
     plan = Plan(
         source=_source(source, word("--file")),
         kernel=word("--kernel"),
@@ -95,6 +95,8 @@ def make_request(
     keep_as = word("--as")
     if keep_as is not None and (not keep_as.isidentifier() or keyword.iskeyword(keep_as)):
         raise OptionError(f"--as needs a name for a Python variable, and {keep_as!r} is not one.")
+    if keep_as in plan.outs:
+        raise OptionError(f"--as {keep_as} would replace the array of --out {keep_as}. Rename it.")
     if texts["--explore"] and texts["--no-launch"]:
         raise OptionError("--explore launches the kernel, and --no-launch forbids it. Keep one.")
     no_launch, quiet = bool(texts["--no-launch"]), bool(texts["--quiet"])
@@ -127,16 +129,17 @@ def _shape(text: str, option: str) -> Formula:
     def as_tuple(crossed: re.Match[str]) -> str:
         return f"({', '.join(re.findall(r'[0-9]+', crossed[0]))})"
 
-    if re.fullmatch(r"\d+(,\d{3})*,0\d\d(,\d{3})*", text):
+    is_grouped = re.fullmatch(r"\d{1,3}(,\d{3})+", text)
+    if is_grouped and (",0" in text or int(text.replace(",", "")).bit_count() == 1):
         raise OptionError(
             f"{option}{text} would be a tuple, since commas separate dimensions.",
-            f"For one number, write {text.replace(',', '_')}.",
+            f"For one number, write {text.replace(',', '_')}; for a shape, add brackets.",
         )
     return expression(_CROSSED.sub(as_tuple, text), option)
 
 
 def _assignment(flag: str, text: str) -> tuple[str, str]:
-    match = _ASSIGNMENT.fullmatch(text)
+    match = _ASSIGNMENT.fullmatch(_unquoted(text))
     if match is None or not match[2]:
         raise OptionError(f"{flag} needs NAME=EXPR, such as {flag} n=1024, not {text[:60]}")
     return match[1], match[2]
@@ -158,6 +161,8 @@ def _macro(text: str) -> tuple[str, Any]:
     name, value = match.groups()
     if value is None:
         return name, 1
+    if re.fullmatch(r"[\w.]+(\s+\w+=[\w.]+)+", value):
+        raise OptionError(f"-D {text} holds several macros. Give each a -D of its own.")
     if "(" in name or not value:
         return name, _unquoted(value)
     return name, macro(value, f"-D {name}=", split_at)

@@ -92,7 +92,7 @@ GROUPS = {
         ),
         Option("--rtol", "X", "Relative tolerance; the default suits the element type."),
         Option(
-            "--atol", "X", "Absolute tolerance; the default is rtol times the median magnitude."
+            "--atol", "X", "Absolute tolerance; the default is rtol times the typical magnitude."
         ),
         Option(
             "--check",

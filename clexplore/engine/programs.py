@@ -82,9 +82,8 @@ def _with_names(
     parsed = parameters_from_source(live_text(device, program, worker), signature.name)
     if parsed is None or len(parsed) != len(signature.parameters):
         raise BuildError(
-            f"{device.label} does not name the parameters of {signature.name}, "
-            "and the source hides them behind macros.",
-            "Write the kernel's parameter list out in full.",
+            f"neither the driver nor the source names every parameter of {signature.name}.",
+            "Give each a name, and write the list out without macros.",
         )
     return replace(signature, parameters=tuple(parsed))
 

@@ -27,11 +27,12 @@ from clexplore.model.run import Run
 from clexplore.model.sweep import Row, Sweep, status_of
 from clexplore.planning.plan import NARROWED, Choice, Plan
 from clexplore.planning.resolver import Configuration, Resolver
-from clexplore.planning.space import Space, explore_space, first_legal
+from clexplore.planning.space import Space, explore_space, legal_ones
 
 # Up to this much data is sent again at each move, so that the event timeline shows its transfers.
 _RESEND_UP_TO_BYTES = 2**26
 _FIRST_LOOK_S = 0.01
+_DATA = (np.ndarray, np.random.Generator, np.random.RandomState, bytearray)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,7 @@ class Exploration:
         self.plan, self._memo = resolver.plan, resolver.memo
         with runtimes.device_lock:
             space = explore_space(resolver)
-            start = first_legal(resolver, space)
+            start = next(legal_ones(resolver, space))
             self.kernel_name = start.unchecked.launch.signature.name
             self.controls = Controls(resolver, space, start)
         self.setting = self.controls.first
@@ -149,7 +150,7 @@ class Exploration:
         )
         is_rough = timing.stopped == "budget" and (known is None or known.is_rough)
         point = self.points[key] = Point(
-            row, attempt.verifications, is_rough, known and known.speedup
+            row, attempt.verifications, is_rough, known.speedup if known else None
         )
         yield
         if is_rough:
@@ -205,12 +206,12 @@ class Exploration:
         batches = [list(dict.fromkeys(rivals)), *([setting] for setting in sizes)]
         done, total = 0, sum(map(len, batches))
         self.attempt = None
+
+        def overall(step: int, _: int, activity: str) -> None:
+            progress(done + step, total, activity)
+
         for batch in batches:
-            self._sweep(
-                batch,
-                lambda step, _, activity, done=done: progress(done + step, total, activity),
-                changed,
-            )  # type: ignore[misc]
+            self._sweep(batch, overall, changed)
             done += len(batch)
             if is_cancelled():
                 raise Cancelled
@@ -270,20 +271,16 @@ def _copies(variables: Any) -> dict[str, Any]:
     made: dict[int, Any] = {}
 
     def copied(value: Any) -> Any:
-        if is_device_array(value):
-            return value.get()
-        is_data = isinstance(
-            value, np.ndarray | np.random.Generator | np.random.RandomState | bytearray
-        )
-        return (
-            copy.deepcopy(value)
-            if is_data
-            else copy.copy(value)
-            if isinstance(value, list | dict)
-            else value
-        )
-
-    for value in variables.values():
         if id(value) not in made:
-            made[id(value)] = copied(value)
-    return {name: made[id(value)] for name, value in variables.items()}
+            made[id(value)] = value
+            if is_device_array(value):
+                made[id(value)] = value.get()
+            elif isinstance(value, _DATA):
+                made[id(value)] = copy.deepcopy(value)
+            elif type(value) is dict:
+                made[id(value)] = {key: copied(item) for key, item in value.items()}
+            elif type(value) in (list, tuple):
+                made[id(value)] = type(value)(map(copied, value))
+        return made[id(value)]
+
+    return {name: copied(value) for name, value in variables.items()}

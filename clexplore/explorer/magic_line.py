@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from clexplore.engine import discovery
 from clexplore.explorer.exploration import Exploration
 from clexplore.model import wording
 from clexplore.planning.formula import Formula
@@ -12,7 +13,7 @@ from clexplore.planning.formula import Formula
 def _text(value: Any) -> str | None:
     """None for data given through the Python API, which has no spelling."""
     if isinstance(value, Formula):
-        return value.text
+        return None if value.is_function else value.text
     return repr(value) if isinstance(value, int | float | str | tuple) else None
 
 
@@ -27,7 +28,7 @@ def _options(exploration: Exploration) -> Iterator[str]:
         yield f'--file "{plan.source.folder / plan.source.file}"'
     if len(exploration.configuration().build.signatures) > 1:
         yield f"--kernel {exploration.kernel_name}"
-    if setting.device != exploration.controls.first.device:
+    if setting.device != discovery.select(None):
         yield f'--device "{setting.device.label}"'
     yield f"--global {wording.shape_option(setting.global_size)}"
     yield f"--local {wording.shape_option(setting.local_size)}"
@@ -46,14 +47,15 @@ def _options(exploration: Exploration) -> Iterator[str]:
     }
     for flag, values in groups.items():
         for name, value in values.items():
-            chosen = named.get(name, value) if flag in ("-D", "--let") else value
-            if text := _text(chosen) or (
-                isinstance(value, Formula) and f"({value.text})[{_pick(exploration, name)}]"
-            ):
+            text = _text(value)
+            if flag in ("-D", "--let") and name in named:
+                # A choice with no spelling of its own, such as an array, is taken from its list.
+                text = _text(named[name]) or (text and f"({text})[{_pick(exploration, name)}]")
+            if text:
                 yield f"{flag} {name}={text}"
             elif flag == "--out":
                 yield f"--out {name}"
-    yield from (f"--expect {condition.text}" for condition in plan.conditions)
+    yield from (f"--expect {condition.text}" for condition in plan.conditions if _text(condition))
     for option in ("offset", "rtol", "atol", "repeat", "timeout", "bytes", "flops"):
         if text := _text(getattr(plan, option)):
             yield f"--{option} {text}"

@@ -42,7 +42,7 @@ def readout(exploration: Exploration) -> Iterator[Block]:
         Stat("group size", wording.shape(setting.local_size)),
         Stat("groups", wording.shape(groups) if groups else "–"),
     ]
-    if exploration.baseline and point and timing:
+    if exploration.baseline and point and timing and not setting.device.is_simulator:
         speedup = point.speedup
         value = f"{wording.significant(speedup.ratio)}×, {speedup.verdict}" if speedup else "…"
         interval = (
@@ -118,7 +118,9 @@ def overview(exploration: Exploration) -> Iterator[Block]:
                 Picture(partial(launch_pictures.event_picture, point.row.events), caption)
             )
         gauges = launch_pictures.limit_gauges(launch)
-        yield from [Row([*pictures, gauges])] if len(pictures) % 2 else [Row(pictures), gauges]
+        has_free_place = len(pictures) % 2
+        yield Row([*pictures, gauges] if has_free_place else pictures)
+        yield from [] if has_free_place else [gauges]
     elif pictures:
         yield Row(pictures)
     outputs = exploration.attempt.outputs if exploration.attempt else {}

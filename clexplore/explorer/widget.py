@@ -10,6 +10,7 @@ from importlib import resources
 from typing import Any
 
 import ipywidgets as widgets
+from IPython.core.getipython import get_ipython
 from IPython.display import display
 from markupsafe import Markup
 
@@ -63,6 +64,7 @@ class Explorer:
             "line": self._button("Magic line", "This choice as a %%clkernel line", self._line),
         }
         self.buttons["cancel"].disabled = True
+        self._label_pin()
         css = (resources.files("clexplore.explorer") / "explorer.css").read_text("utf-8")
         hide = f".{self._snapshot_class} {{ display: none; }}"
         style = widgets.HTML(render.style() + Markup(f"<style>{css}{hide}</style>"))
@@ -81,6 +83,10 @@ class Explorer:
 
     def show(self) -> None:
         """Display the widgets, and a still picture for a saved notebook to show in their place."""
+        if not hasattr(get_ipython(), "kernel"):
+            display(self._still(), raw=True)  # type: ignore[no-untyped-call]
+            print("The sliders need Jupyter; this is the current choice alone.")
+            return
         display(self.widget)  # type: ignore[no-untyped-call]
         self._snapshot = display(self._still(), raw=True, display_id=True)  # type: ignore[no-untyped-call]
         self._submit(lambda: None)
@@ -245,8 +251,11 @@ class Explorer:
             exploration.pin(panels.label(exploration, exploration.setting))
         else:
             exploration.unpin()
-        self.buttons["pin"].description = "Unpin" if exploration.baseline else "Pin baseline"
+        self._label_pin()
         self._catch_up()
+
+    def _label_pin(self) -> None:
+        self.buttons["pin"].description = "Unpin" if self.exploration.baseline else "Pin baseline"
 
     def _check(self) -> None:
         from clexplore.analysis import faults

@@ -6,13 +6,14 @@ from typing import Any
 
 from IPython.display import display
 
-from clexplore.binding.writeback import write_back
+from clexplore.binding.writeback import temporaries, write_back
 from clexplore.cell import reader
 from clexplore.cell.perform import Outcome, perform
 from clexplore.cell.request import Request, make_request
 from clexplore.engine import discovery
 from clexplore.kernel import Kernel
 from clexplore.measure.compare import compare
+from clexplore.model import wording
 from clexplore.model.comparison import Comparison
 from clexplore.model.errors import Cancelled, Error, OptionError
 from clexplore.model.program import Source
@@ -23,6 +24,7 @@ from clexplore.planning.plan import Plan
 from clexplore.planning.scope import Scope
 from clexplore.views import render
 from clexplore.views import run as run_view
+from clexplore.views import sweep as sweep_view
 from clexplore.views.progress import notebook_progress, terminal_progress
 
 _FIRST_SOURCE_LINE = 2
@@ -74,7 +76,12 @@ class Session:
     def _store(self, outcome: Outcome, request: Request) -> None:
         namespace, run = self._shell.user_ns, outcome.run
         if run:
-            write_back(run.outputs, run.targets, namespace)
+            # A result that is kept must not change when a later cell changes the variable.
+            shared = set(run.outputs) - set(run.targets) if request.keep_as else ()
+            outputs = {
+                n: array.copy() if n in shared else array for n, array in run.outputs.items()
+            }
+            write_back(outputs, run.targets, namespace)
         if isinstance(outcome.result, Run | Sweep):
             self._last_plan = outcome.result.plan
         for kernel in outcome.kernels:
@@ -89,10 +96,19 @@ class Session:
         self._print(outcome.run.printed if outcome.run else "", request)
         if isinstance(report, Run):
             report = replace(report, printed="")
+        if isinstance(report, Run) and (
+            lost := temporaries(report.targets, request.plan.variables)
+        ):
+            note = f"No variable holds the new {wording.listing(lost)}: use --out, or --as."
+            report = replace(report, notes=(*report.notes, *[note] * (not request.keep_as)))
         if not request.quiet:
             display(report)  # type: ignore[no-untyped-call]
-        elif isinstance(report, Run) and not report.ok:
-            problems = list(run_view.problems(report))
+        elif isinstance(report, Run | Sweep) and not report.ok:
+            problems = list(
+                run_view.problems(report)
+                if isinstance(report, Run)
+                else sweep_view.problems(report)
+            )
             bundle = {"text/html": render.page(problems), "text/plain": render.text(problems)}
             display(bundle, raw=True)  # type: ignore[no-untyped-call]
 

@@ -60,6 +60,10 @@ class Agreement(Generic[Member]):
             camp.size += 1
             self._joined.setdefault(member, {})[name] = camp
 
+    def is_outvoted(self, member: Member) -> bool:
+        camps = self._joined.get(member, {}).values()
+        return any(rival.size > camp.size for camp in camps for rival in camp.rivals)
+
     def dissent(self, member: Member) -> str:
         """How the member's outputs stand apart, or nothing if they do not."""
         for name, camp in self._joined.get(member, {}).items():

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from clexplore.model.run import Outputs, Run
 from clexplore.model.timing import Event, Overheads, Timing
 from clexplore.model.types import Array
 from clexplore.planning.formula import Formula, operands
-from clexplore.planning.plan import NARROWED
+from clexplore.planning.plan import NARROWED, Plan
 from clexplore.planning.resolver import Configuration, Resolver
 from clexplore.planning.scope import MISSING
 
@@ -104,7 +104,7 @@ class Bench:
         launch = self.stage.with_own_inputs(attempt.launch)
         outputs = Outputs(attempt.outputs)
         outputs.unchanged = {
-            parameter.name: cache(partial(bound[parameter.name].read, argument.data))
+            parameter.name: partial(bound[parameter.name].read, argument.data)
             for parameter, argument in launch.pairs()
             if isinstance(argument, Memory) and parameter.name not in outputs
         }
@@ -128,6 +128,7 @@ class Bench:
                 total("download"),
             ),
             shown=run.plan.show,
+            plan=_on_original_inputs(run.plan, launch, [bound[name] for name in outputs]),
             targets={name: bound[name].value for name in outputs if not bound[name].is_new},
             launch=launch,
         )
@@ -185,7 +186,11 @@ class Bench:
             value = scope.lookup(name)
             return next((outputs[n] for n in outputs if bound[n].value is value), value)
 
-        holds = np.asarray(scope.evaluate(condition, after))
+        outcome = scope.evaluate(condition, after)
+        if isinstance(outcome, AssertionError):
+            reason = " ".join(str(outcome).split())[:300]
+            return Verification(condition.text, False, f"{condition.text} failed: {reason}")
+        holds = np.asarray(True if outcome is None and "assert" in condition.text else outcome)
         if holds.dtype != bool:
             raise OptionError(
                 f"{condition} gives {holds.dtype}, not true or false.",
@@ -200,6 +205,23 @@ class Bench:
         ]
         message = f"{condition.text} is false{extent}{': ' * bool(sides)}{wording.listing(sides)}."
         return Verification(condition.text, False, message, wrong)
+
+
+def _on_original_inputs(plan: Plan, launch: Launch, changed: list[Bound]) -> Plan:
+    """So that the plan means the same after a cell has written its results back."""
+    variables, args = dict(plan.variables), dict(plan.args)
+    arguments = {parameter.name: argument for parameter, argument in launch.pairs()}
+    varying = {*plan.lets, *plan.defines, "global_size", "local_size", "num_groups"}
+    for bound in changed:
+        name, before = bound.parameter.name, bound.before
+        if bound.is_new or before is None or not isinstance(kept := arguments[name], Memory):
+            continue
+        is_same_form = (kept.data.dtype, kept.data.shape) == (before.dtype, before.shape)
+        original = kept.data if is_same_form else before.copy()
+        variables |= {key: original for key, value in variables.items() if value is bound.value}
+        if isinstance(args.get(name), Formula) and not plan.depends(args[name]) & varying:
+            args[name] = replace(args[name], names=(), compute=lambda _, array=original: array)
+    return replace(plan, variables=variables, args=args)
 
 
 def _brief(value: Any) -> str:

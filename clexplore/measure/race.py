@@ -173,6 +173,8 @@ class Race:
             speedup = self.speedup(leader, runner)
             # A few samples cannot separate close times, but they can separate distant ones.
             far = min(runner.rounds) > 2 * max(leader.rounds) + self.resolution_ns
-            return speedup.verdict == "slower" or (speedup.verdict == "unknown" and far)
+            return speedup.verdict == "slower" or (
+                speedup.verdict == "unknown" and far and len(runner.rounds) >= 3
+            )
 
         return [runner for runner in timed if not is_slower(runner)]

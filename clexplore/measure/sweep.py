@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -236,7 +237,8 @@ class Sweeper:
             self.final_seconds,
             deadline,
         )
-        self._race.run()
+        # A row that skips the work must not set the pace that the others are dropped by.
+        self._race.run(drop_losers=not any(map(self._agreement.is_outvoted, heat)))
         self._mark_ties()
         tied = [entry for entry in heat if entry.tied]
         self._race = None
@@ -249,6 +251,8 @@ class Sweeper:
             runners = [e.runner for e in self._entries if e.runner and e.problem == self._problem]
             margin = smallest_difference(self._resolver.device)
             race = Race([r for r in runners if r.stopped != "dropped"], margin)
+        outvoted = [e.runner for e in self._entries if self._agreement.is_outvoted(e)]
+        race.runners = [runner for runner in race.runners if runner not in outvoted] or race.runners
         tied = race.tied()
         for entry in self._entries:
             entry.tied |= entry.runner in tied
@@ -276,6 +280,12 @@ class Sweeper:
                 f"The budget of {self._budget_s:g} s ended with "
                 f"{wording.count(untried, 'configuration')} untried; the promising ones went first."
             )
+        used = set(re.findall(r"\w+", self._resolver.program({}).text)) | self._plan.names_read
+        notes += [
+            f"Neither the source nor an option uses the macro {name}."
+            for name in self._plan.defines
+            if name in self._space.axes and name not in used
+        ]
         first = self._first
         return Sweep(
             kernel_name=self._resolver.kernel_name,

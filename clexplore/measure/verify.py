@@ -37,7 +37,7 @@ def verify(
         """No more digits than the device's type has."""
         is_rounded = device_dtype.kind == "f" and value.dtype.kind == "f"
         with np.errstate(over="ignore"):
-            return str(device_dtype.type(value) if is_rounded else value)
+            return str(device_dtype.type(value) if is_rounded and rtol != 0 else value)
 
     wrong, got, wanted, before = np.atleast_1d(wrong, got, wanted, before.reshape(got.shape))
     count = int(np.count_nonzero(wrong))
@@ -81,7 +81,7 @@ def mismatches(
             found, _ = mismatches(got[field], wanted[field], stored, rtol, atol)
             if found is not None:
                 wrong |= found.reshape(*got.shape, -1).any(axis=-1)
-        return (wrong if wrong.any() else None), "field by field"
+        return (wrong if wrong.any() else None), f"in {wording.listing(wanted.dtype.names)}"
     if rtol is None:
         rtol = _DEFAULT_RTOL[device_dtype.itemsize] if device_dtype.kind == "f" else 0
     flat_got, flat_wanted = got.reshape(-1), wanted.reshape(-1)
@@ -107,10 +107,16 @@ def mismatches(
 
 
 def _typical(values: Array) -> float:
-    """The median magnitude. Sums that cancel carry errors of their terms' size, not their own."""
-    magnitudes = np.abs(values[:: max(1, values.size // 1000) | 1].astype(np.complex128))
-    magnitudes = magnitudes[np.isfinite(magnitudes)]
-    return float(np.median(magnitudes)) if magnitudes.size else 0.0
+    """Sums that cancel carry errors of their terms' size, so atol follows the values' size.
+
+    It is their median magnitude, held down so that large values, such as markers for
+    "unreached", cannot excuse errors in small ones.
+    """
+    sample = np.abs(values[:: max(1, values.size // 1000) | 1].astype(np.complex128))
+    distinct = np.unique(sample[np.isfinite(sample) & (sample > 0)])
+    if len(distinct) < 8:
+        return min(float(distinct[0]), 1.0) if len(distinct) else 0.0
+    return min(float(np.median(distinct)), 10 * float(distinct[len(distinct) // 20]))
 
 
 def _fitted(name: str, expected: Any, got: Array) -> Array:
@@ -120,10 +126,16 @@ def _fitted(name: str, expected: Any, got: Array) -> Array:
         raise OptionError(f"--expect {name}: {misfit}") from None
     if wanted.dtype.kind == "c" and got.dtype.kind != "c" and got.size == 2 * wanted.size:
         wanted = components(wanted)
-    if got.dtype.kind == "S" or wanted.dtype.kind == "S":
-        wanted = np.frombuffer(wanted.tobytes(), got.dtype)
-    shared = set(got.dtype.names or ()) & set(wanted.dtype.names or ())
-    if not shared and (got.dtype.names or wanted.dtype.kind not in "biufcS"):
+    if wanted.dtype.kind == "S" and got.dtype.kind in "iu":
+        wanted = np.frombuffer(wanted.tobytes(), np.uint8).astype(got.dtype)
+    elif got.dtype.kind == "S" and wanted.dtype.kind in "iuS":
+        codes = wanted if wanted.dtype.kind == "S" else wanted.astype(np.uint8)
+        wanted = np.frombuffer(codes.tobytes(), "S1")
+    if got.dtype.names and wanted.dtype.names:
+        for field in set(wanted.dtype.names) - set(got.dtype.names):
+            near = wording.did_you_mean(field, got.dtype.names)
+            raise OptionError(f"--expect {name} has a field {field}, but {name} has not.{near}")
+    elif not {got.dtype.kind, wanted.dtype.kind} <= set("biufc") and wanted.dtype != got.dtype:
         raise OptionError(f"--expect {name} is {wanted.dtype}, but {name} is {got.dtype}.")
     if wanted.size == got.size and 1 in (np.squeeze(got).ndim, np.squeeze(wanted).ndim):
         return wanted.reshape(got.shape)
@@ -164,6 +176,7 @@ def _nearness(got: Array, wanted: Array, wrong: Array, tolerance: str) -> str:
     with np.errstate(all="ignore"):
         error = float(np.max(np.abs(got[wrong] - wanted[wrong]) / np.abs(wanted[wrong])))
     if error < 1e-2:
+        tolerance = "equal" if tolerance == "exactly" else tolerance
         return (
             f" They are not {tolerance}, but the largest relative error is only {error:.1g}; "
             "if that is rounding, raise --rtol."

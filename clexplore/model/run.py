@@ -24,7 +24,7 @@ class Outputs(dict[str, Array]):
     unchanged: Mapping[str, Callable[[], Array]] = {}
 
     def __missing__(self, name: str) -> Array:
-        return self.unchanged[name]()
+        return self.unchanged[name]().copy()
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -4,6 +4,7 @@ import ast
 import inspect
 import math
 import numbers
+import re
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ class Formula:
     names: tuple[str, ...]
     compute: Callable[[dict[str, Any]], Any]
     """Takes the values of those `names` that exist."""
+    is_function: bool = False
 
     def __str__(self) -> str:
         return self.option + self.text
@@ -50,10 +52,9 @@ def expression(text: str, option: str) -> Formula:
 
 def operands(condition: Formula) -> list[Formula]:
     """The two sides of a comparison, or of a call such as np.isclose; else nothing."""
-    try:
-        node = ast.parse(condition.text, mode="eval").body
-    except SyntaxError:  # A function's name, such as lambda(x).
+    if condition.is_function:
         return []
+    node = ast.parse(condition.text, mode="eval").body
     sides: list[ast.expr] = []
     if isinstance(node, ast.Compare):
         sides = [node.left, *node.comparators]
@@ -76,11 +77,15 @@ def from_function(value: Any, option: str) -> Any:
         return value(**values)
 
     name = getattr(value, "__name__", "function").strip("<>")
-    return Formula(f"{name}({', '.join(parameters)})", option, tuple(parameters), compute)
+    return Formula(f"{name}({', '.join(parameters)})", option, tuple(parameters), compute, True)
 
 
 def is_choices(value: object) -> bool:
     return isinstance(value, list | range)
+
+
+class _Hexadecimal(int):
+    """Keeps its spelling, since in C 0x9E3779B9 is a uint and the same in decimal is a long."""
 
 
 def _is_macro_value(value: object) -> bool:
@@ -107,9 +112,30 @@ def macro(text: str, option: str, split: Callable[[str], list[str]]) -> Formula:
             if text.startswith("range(") or (is_list and " for " in text):
                 raise
             value = None
+        if isinstance(value, np.ndarray) and "np" in values:
+            raise OptionError(f"{option}{text} is an array. For choices, put list(...) round it.")
+        if (
+            isinstance(value, tuple)
+            and value
+            and all(isinstance(v, int) for v in value)
+            and len(value) > 1
+        ):
+            raise OptionError(
+                f"{option}{text} is a tuple. For choices write {list(value)}; for C text, quote it."
+            )
+        if re.fullmatch(r"0[xX][\da-fA-F]+", text):
+            return _Hexadecimal(text, 16)
+        if isinstance(value, float) and value.is_integer() and "/" in text:
+            # TS/WPT is an integer to whoever writes C.
+            is_whole = all(isinstance(each, int) for each in values.values())
+            value = int(value) if is_whole and not re.search(r"\.|\d[eE]", text) else value
         if isinstance(value, range) or _is_macro_value(value):
             return value
-        if isinstance(value, list) and all(map(_is_macro_value, value)):
+        if (
+            isinstance(value, list)
+            and all(map(_is_macro_value, value))
+            and not (is_list and "0x" in text and " for " not in text)
+        ):
             return value
         return [item.compute(values) for item in items] if is_list else text
 
@@ -119,6 +145,8 @@ def macro(text: str, option: str, split: Callable[[str], list[str]]) -> Formula:
 
 def c_text(name: str, value: Any) -> str:
     """A macro's value as the compiler gets it."""
+    if isinstance(value, _Hexadecimal):
+        return hex(value)
     if value is None or isinstance(value, bool | np.bool_ | numbers.Integral):
         return "1" if value is None else str(int(value))
     if isinstance(value, numbers.Real):

@@ -22,7 +22,7 @@ from clexplore.model.presentable import Presentable
 from clexplore.model.program import Build, Program
 from clexplore.model.signature import Parameter, Signature
 from clexplore.model.timing import Work
-from clexplore.planning.formula import c_text
+from clexplore.planning.formula import Formula, c_text, names_in
 from clexplore.planning.plan import NARROWED, PADDED, Choice, Plan
 from clexplore.planning.scope import MISSING, Circular, Memo, Scope, spread_choices, to_shape
 from clexplore.source.assembly import assemble
@@ -150,6 +150,8 @@ class Configuration:
     @cached_property
     def prepared(self) -> Prepared:
         """Raises the Error that keeps this configuration from launching."""
+        if condition := self.excluded_by():
+            raise OptionError(f"{condition} is false for this configuration.")
         check_launch(self.unchecked.launch)
         return self.unchecked
 
@@ -174,17 +176,31 @@ class Configuration:
             timeout_s or DEFAULT_TIMEOUT_S,
         )
         self.notes += [*self.program.notes, *(each.note for each in bound if each.note)]
+        self.notes += self._shadow_notes()
         return Prepared(launch, {each.parameter.name: each for each in bound})
+
+    def excluded_by(self) -> Formula | None:
+        """The first `--where` condition that is false."""
+        for condition in self.plan.where:
+            holds = self.scope.evaluate(condition)
+            if np.ndim(holds):
+                raise OptionError(f"{condition} must be true or false, not an array.")
+            if not holds:
+                return condition
+        return None
+
+    def output_shape(self, name: str) -> Shape:
+        shape = self.scope.evaluate(self.plan.outs[name])
+        size = self.global_size()[::-1] if shape is None else to_shape(shape, f"--out {name}")
+        if min(size, default=1) < 0:
+            raise OptionError(f"--out {name} has the negative shape {size}.")
+        return size
 
     def value(self, parameter: Parameter) -> Any:
         """What the user gave for a parameter, or MISSING. A Python builtin is never it."""
         name, plan = parameter.name, self.plan
         if name in plan.outs:
-            shape = self.scope.evaluate(plan.outs[name])
-            size = self.global_size()[::-1] if shape is None else to_shape(shape, f"--out {name}")
-            if min(size, default=1) < 0:
-                raise OptionError(f"--out {name} has the negative shape {size}.")
-            return NewArray(size)
+            return NewArray(self.output_shape(name))
         if name in plan.args:
             return self.scope.argument(name)
         if name in plan.lets:
@@ -225,6 +241,16 @@ class Configuration:
     def work(self) -> Work:
         number = self.scope.number
         return Work(number(self.plan.bytes, "--bytes"), number(self.plan.flops, "--flops"))
+
+    def _shadow_notes(self) -> list[str]:
+        plan = self.plan
+        return [
+            f"Outside --expect, {name} means the variable, not its --arg. --let sets both."
+            for name in plan.args
+            if isinstance(plan.variables.get(name), np.ndarray)
+            and name not in {*plan.lets, *names_in(plan.args[name])}
+            and name in names_in(plan.global_size, plan.outs, plan.args, plan.lets)
+        ]
 
     def _shapes(self, given: Any) -> Any:
         return spread_choices(self.scope.evaluate(given))
@@ -361,6 +387,8 @@ def _plain(value: Any) -> Any:
         value = value.item()
     if isinstance(value, tuple) and len(value) <= 16:
         return tuple(map(_plain, value))
+    if isinstance(value, int) and not isinstance(value, bool):
+        return int(value)
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, np.ndarray):

@@ -13,6 +13,7 @@ import numpy as np
 from clexplore.model import wording
 from clexplore.model.errors import Error, OptionError
 from clexplore.model.ndrange import Shape
+from clexplore.model.types import Array
 from clexplore.planning.formula import Formula, is_choices
 from clexplore.planning.plan import Choice, Plan
 
@@ -96,7 +97,8 @@ class Scope:
         """A formula's result, computed again only when one of its inputs has changed.
 
         So `rng.random(n)` makes new data for each n, and not for each local size.
-        `first` may answer for a name before the scope does, or give MISSING.
+        `first` may answer for a name before the scope does, or give MISSING. That is for
+        right values, so with it the formula cannot change the arrays that it reads.
         """
         if not isinstance(given, Formula):
             return given
@@ -110,10 +112,12 @@ class Scope:
             return self._memo[given][1]
         self._memo.pop(given, None)
         try:
-            result = given.compute(inputs)
+            result = _compute_untouched(given, inputs) if first else given.compute(inputs)
         except Error:
             raise
         except (Exception, SystemExit) as error:
+            if first and isinstance(error, AssertionError) and given in self.plan.conditions:
+                return error  # A condition may be written with np.testing.
             raise self._explain(given, error) from None
         self._memo[given] = (inputs, result)
         return result
@@ -154,6 +158,25 @@ class Scope:
         )
 
 
+def _compute_untouched(formula: Formula, inputs: dict[str, Any]) -> Any:
+    """On read-only views; or on copies, if it turns out to work in place."""
+
+    def locked(array: Array) -> Array:
+        view = array.view()
+        view.flags.writeable = False
+        return view
+
+    def each_array(change: Callable[[Array], Array]) -> dict[str, Any]:
+        return {n: change(v) if isinstance(v, np.ndarray) else v for n, v in inputs.items()}
+
+    try:
+        return formula.compute(each_array(locked))
+    except ValueError as error:
+        if "read-only" not in str(error):
+            raise
+    return formula.compute(each_array(np.copy))
+
+
 def _same_inputs(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
     def same(one: Any, other: Any) -> bool:
         is_plain = type(one) is type(other) and isinstance(one, numbers.Number | str)
@@ -192,6 +215,8 @@ def to_shape(value: Any, option: str) -> Shape:
         return tuple(map(whole, value if isinstance(value, tuple) else (value,)))
     except TypeError:
         hint = "Use // to divide." if isinstance(value, float) else "Write 1024 or (64, 64)."
+        if isinstance(value, str):
+            hint = "Leave out the quotes: only a shell needs them."
         if isinstance(value, np.ndarray):
             hint = "Use .size or .shape for its extent, or list(...) to make it choices."
         raise OptionError(

@@ -1,6 +1,8 @@
 """Lists the configurations that a plan's choices make."""
 
 import contextlib
+import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -82,7 +84,7 @@ def explore_space(resolver: Resolver) -> Space:
         except Undecided as undecided:
             axis, options = undecided.axis, undecided.options
         else:
-            if all(_holds(configuration, condition) for condition in plan.where):
+            if not configuration.excluded_by():
                 yield choice
             return
         axes[axis] = None
@@ -102,13 +104,6 @@ def explore_space(resolver: Resolver) -> Space:
     return Space(choices, tuple(axes))
 
 
-def _holds(configuration: Configuration, condition: Any) -> bool:
-    value = configuration.scope.evaluate(condition)
-    if np.ndim(value):
-        raise OptionError(f"{condition} must be true or false, not an array.")
-    return bool(value)
-
-
 def _too_many() -> OptionError:
     return OptionError(
         f"the sweep has more than {MAX_CONFIGURATIONS:,} configurations, which is the limit.",
@@ -119,26 +114,32 @@ def _too_many() -> OptionError:
 def problem_axes(resolver: Resolver, space: Space) -> tuple[str, ...]:
     """The axes that change the job, as opposed to the way it is done.
 
-    `--global` and `--let` set the job, and `--local` and `-D` the way. The exceptions are a
-    `--let` that only tunes `--local` or a macro, and a `-D` that changes the amount of data.
+    `--global` and `--let` set the job, and `--local` and `-D` the way. But a `--let` that
+    `--local` or a macro uses is a way, and whatever changes the amount of data is a job.
     """
     plan = resolver.plan
     tuning = plan.depends(plan.local_size) | plan.depends(plan.defines)
-    feeds_data = plan.depends(plan.args) | plan.depends(plan.lets)
+    feeds_data = set().union(
+        *map(plan.depends, (plan.args, plan.lets, plan.outs, plan.global_size))
+    )
+    words = set(re.findall(r"\w+", plan.source.text)) - {*plan.args, *plan.lets, *plan.outs}
 
-    def data_bytes(axis: str, value: Any) -> int:
-        scope = resolver.at({**space.choices[0], axis: value}).scope
+    def elements(axis: str, value: Any) -> int:
+        configuration = resolver.at({**space.choices[0], axis: value})
+        scope = configuration.scope
         try:
             values = [*map(scope.argument, plan.args), *map(scope.named, plan.lets)]
+            made = sum(math.prod(configuration.output_shape(name)) for name in plan.outs)
         except (Error, Undecided):
             return 0
-        return sum(value.nbytes for value in values if isinstance(value, np.ndarray))
+        values += [plan.variables.get(word) for word in words]
+        return made + sum(value.size for value in values if isinstance(value, np.ndarray))
 
     def scales_data(axis: str) -> bool:
         options = space.options(axis)
         if axis not in feeds_data:
             return False
-        small, large = sorted(data_bytes(axis, value) for value in (options[0], options[-1]))
+        small, large = sorted(elements(axis, value) for value in (options[0], options[-1]))
         return small > 0 and large >= 1.5 * small
 
     return tuple(
@@ -148,11 +149,14 @@ def problem_axes(resolver: Resolver, space: Space) -> tuple[str, ...]:
     )
 
 
-def first_legal(resolver: Resolver, space: Space) -> Configuration:
-    """The first configuration that can be launched; or the very first, which says why not."""
-    for choice in space.choices[:_MOST_TO_TRY]:
-        configuration = resolver.at(choice)
-        with contextlib.suppress(Error):
-            if configuration.prepared:
-                return configuration
-    return resolver.at(space.choices[0])
+def legal_ones(resolver: Resolver, space: Space) -> Iterator[Configuration]:
+    """The first configurations that can be launched; or else the very first, which says why not."""
+    has_found = False
+    for configuration in map(resolver.at, space.choices[:_MOST_TO_TRY]):
+        try:
+            has_found = bool(configuration.prepared)
+        except Error:
+            continue
+        yield configuration
+    if not has_found:
+        yield resolver.at(space.choices[0])

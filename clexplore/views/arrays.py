@@ -59,6 +59,7 @@ def _range(values: Array) -> str:
 
 
 def _curve(title: str, columns: Array) -> Markup:
+    columns = np.clip(columns, -1e300, 1e300) if columns.dtype == float else columns
     low, high = _limits(columns)
     room = (high - low) * 0.05 or abs(high) * 0.05 or 1
     x_axis = svg.linear_axis(0, len(columns) - 1, "index", whole=True)
@@ -81,6 +82,7 @@ def _curve(title: str, columns: Array) -> Markup:
 
 def _image(title: str, values: Array) -> Markup:
     rows, columns = values.shape[:2]
+    values = np.clip(values, -1e300, 1e300) if values.dtype == float else values
     low, high = _limits(values)
     small = values[:: -(-rows // _IMAGE_SIDE), :: -(-columns // _IMAGE_SIDE)].astype(np.float64)
     if values.ndim == 3:

@@ -76,12 +76,16 @@ def verdict(run: Run) -> tuple[str, Tone]:
     return ("correct", "good") if run.verifications else ("ran; result not verified", "note")
 
 
+def spread_of(timing: Timing) -> str:
+    count = len(timing.samples_ns)
+    return f"±{timing.spread:.1%}, median of {count:,} launches" if count > 1 else "one launch"
+
+
 def time_stats(run: Run, timing: Timing) -> list[Stat]:
     median = wording.duration(timing.median_ns)
     if run.device.is_simulator:
         return [Stat("simulation time", median, "not the speed of any device", major=True)]
-    count = len(timing.samples_ns)
-    detail = f"±{timing.spread:.1%}, median of {count:,} launches" if count > 1 else "one launch"
+    detail = spread_of(timing)
     stats = [Stat("kernel time, cold" if timing.cold else "kernel time", median, detail, True)]
     for rate in run.work.rates(timing):
         is_bytes = rate.endswith("B/s")
@@ -117,6 +121,9 @@ def exactness(timing: Timing) -> str:
 
 def _facts(run: Run) -> Iterator[tuple[str, str]]:
     yield "NDRange", f"{run.ndrange.dimensions}-D, {run.ndrange}"
+    named = {name: v for name, v in run.params.items() if name not in ("global", "local")}
+    if named:
+        yield "With", ", ".join(f"{name}={value}"[:60] for name, value in named.items())
     if run.timing and not run.device.is_simulator:
         yield "Timing", exactness(run.timing)
     yield from (("Result", v.message) for v in run.verifications if v.passed)

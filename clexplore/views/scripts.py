@@ -19,7 +19,18 @@ from clexplore.model.types import Array
 
 _LITERAL_UP_TO = 32
 _OWN_NAMES = {"np", "cl", "device", "devices", "context", "queue", "program", "kernel", "event"}
-_OWN_NAMES |= {"inputs", "outputs", "main", "io", "base64", "SOURCE", "INPUTS", "name"}
+_OWN_NAMES |= {
+    "inputs",
+    "outputs",
+    "main",
+    "io",
+    "base64",
+    "file",
+    "allow_pickle",
+    "SOURCE",
+    "INPUTS",
+    "name",
+}
 
 _SCRIPT = '''\
 """Launches {kernel} with pyopencl alone, as clexplore did on {device}."""

@@ -32,7 +32,7 @@ def report(sweep: Sweep) -> Iterator[Block]:
         yield Section(f"All {len(rows):,} rows", [table(sweep, rows[:_ROWS_FOLDED])], folded=True)
     elif rows:
         yield table(sweep, rows)
-    yield from _failures(sweep)
+    yield from problems(sweep)
     yield from run.compiler_warnings(sweep.first.warnings if sweep.first else ())
     yield from (Message("note", note) for note in sweep.notes)
     if sweep.comparison:
@@ -57,7 +57,7 @@ def _summary(sweep: Sweep) -> Iterator[Block]:
         return
     tuning = sweep_charts.tuning_axes(sweep)
     at = f" at {best.label(sweep.problem_axes)}" if len(sweep.rankings) > 1 else ""
-    detail = f"±{best.timing.spread:.1%}, median of {len(best.timing.samples_ns):,} launches"
+    detail = run.spread_of(best.timing)
     stats = [Stat(f"best time{at}", wording.duration(best.median_ns), detail, major=True)]
     stats += [Stat("rate", rate, major=True) for rate in best.work.rates(best.timing)]
     slowest = max(row.median_ns for row in sweep.rankings[-1]) / max(best.median_ns, 1)
@@ -72,6 +72,7 @@ def _summary(sweep: Sweep) -> Iterator[Block]:
     if len(tied) == 1:
         is_alone = len(sweep.rankings[-1]) == 1
         why = "the only one that ran correctly" if is_alone else "measurably faster than all others"
+        why += " that agree with it" if any(row.differs for row in sweep.rankings[-1]) else ""
         yield Facts([("Best", f"{best.label(tuning)}, {why}")])
     else:
         labels = [row.label(tuning) for row in tied[:6]] + [f"{len(tied) - 6} more"] * (
@@ -90,7 +91,7 @@ def table(sweep: Sweep, rows: Sequence[Row]) -> Table:
         if timing := row.timing:
             measured = [
                 wording.duration(timing.median_ns),
-                f"±{timing.spread:.1%}",
+                f"±{timing.spread:.1%}" if len(timing.samples_ns) > 1 else "",
                 f"{len(timing.samples_ns):,}",
                 f"{wording.significant(timing.median_ns / max(leaders[row.problem], 1))}×",
                 *[", ".join(row.work.rates(timing))] * has_rates,
@@ -130,7 +131,7 @@ def _remark(sweep: Sweep, row: Row) -> str:
     return "; ".join(remarks)
 
 
-def _failures(sweep: Sweep) -> Iterator[Block]:
+def problems(sweep: Sweep) -> Iterator[Block]:
     """Each kind of reason once, the gravest first. Reasons that differ only in numbers are one."""
     kinds: dict[tuple[str, str], list[Row]] = {}
     for row in sorted(sweep.rows, key=lambda row: row.status == "illegal"):

@@ -52,6 +52,16 @@ def test_sliders_drive_the_numbers_and_a_saved_notebook_keeps_the_last_picture(l
     assert "16 groups of 256" in saved and "<svg" in saved
 
 
+def test_tabs_work_from_the_keyboard(lab):
+    lab.cell(1).get_by_role("tab", name="Overview").focus()
+    for key in ("ArrowRight", "Enter"):
+        lab.page.keyboard.press(key)
+    expect(lab.cell(1).locator(".widget-tab-contents > :visible")).to_contain_text("16 groups")
+    expect(lab.cell(1).get_by_role("tab", name="Timeline")).to_have_attribute(
+        "aria-selected", "true"
+    )
+
+
 def test_the_report_follows_the_theme(lab):
     def brightness():
         colour = (

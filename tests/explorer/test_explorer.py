@@ -121,6 +121,11 @@ def test_wrong_crashing_and_endless_choices_leave_the_sliders_alive(opened):
     assert not x.any()
 
 
+def test_a_crashing_first_choice_does_not_keep_the_explorer_shut(notebook):
+    cell = notebook.ok("%%clkernel --global 16 --local [1, 8] --out x --explore" + MOODY)
+    assert notebook["x"].tolist() == [1] * 16 and "segmentation fault" in cell.text
+
+
 def test_the_latest_move_wins_even_over_an_endless_loop(opened, cpu):
     explorer = opened(MOODY, {"x": np.zeros(16, np.int32)}, 16, 8, synchronous=False, timeout=1000)
     slider = explorer.inputs.local_sliders[0]

@@ -76,10 +76,45 @@ def test_a_result_that_cannot_be_written_back_changes_nothing(nb, value, words):
     assert not nb["y"].any() and "o" not in nb and "k" not in nb
 
 
-def test_a_pandas_column_is_updated_or_refused(nb):
-    nb.set(frame=pd.DataFrame({"v": [1.0]}))
-    cell = nb.run("%%clkernel --arg x=frame.v" + BUMP)
-    assert "Series is read-only" in str(cell.error) or nb["frame"].v[0] == 2
+def test_a_series_is_updated_and_a_result_that_no_variable_holds_is_pointed_out(nb):
+    nb.set(x=pd.Series([1.0]), box={"v": np.zeros(2)})
+    assert "No variable" not in nb.ok("%%clkernel" + BUMP).text and nb["x"][0] == 2
+    assert "No variable" not in nb.ok("%%clkernel --arg x=box['v'][1:]" + BUMP).text
+    assert "No variable holds the new x" in nb.ok("%%clkernel --arg x=a[a > 0.5]" + BUMP).text
+
+
+def test_a_right_value_that_works_in_place_cannot_touch_the_inputs(nb):
+    nb.ok("x = np.zeros(4, 'f4')\ndef increased(v):\n    v += 1\n    return v")
+    nb.ok("%%clkernel --expect x=increased(x) --as run" + BUMP)
+    assert nb["run"].ok and nb["x"].tolist() == [1] * 4
+    for right, is_ok in ((2, True), (9, False)):
+        nb.ok(f"%%clkernel --expect np.testing.assert_equal(x, {right}) --as run" + BUMP)
+        assert nb["run"].ok == is_ok
+
+
+def test_a_kept_result_and_its_plan_stay_as_they_were(nb):
+    nb.ok("%%clkernel --global 4 --out x --as first" + BUMP)
+    nb.ok("box = {'v': np.zeros(4)}\nwant = box['v'] + 1")
+    nb.ok("%%clkernel --expect x=2 --as second" + BUMP)
+    nb.ok("%%clkernel --arg x=box['v'] --expect x=want --as third" + BUMP)
+    assert nb["first"].outputs["x"].tolist() == [1] * 4
+    assert all(
+        "[✓ correct]" in nb.ok(f"%clexplore {name} --sync").text for name in ("second", "third")
+    )
+
+
+def test_macros_keep_their_meaning_in_c(nb):
+    source = (
+        "\nkernel void k(global ulong *o, uint v) { o[0] = (v * K) >> 16; o[1] = 7 / R * R E; }"
+    )
+    line = "%%clkernel --global 1 --out o=2 --arg v=5 -D K=0x9E3779B9 -D T=32 -D E= -D R=T/8"
+    assert "T=32, E=, R=4" in nb.ok(line + source).text
+    assert nb["o"].tolist() == [5909, 4]
+
+
+def test_a_quiet_sweep_still_shows_its_failures(nb):
+    cell = nb.ok("%%clkernel --global n --local [8, 10] --out c --expect c=a --quiet" + VADD)
+    assert "local=8 (wrong, and 1 more like it)" in cell.text
 
 
 def test_it_lives_with_pyopencl(nb):
@@ -221,6 +256,13 @@ def test_a_name_within_its_own_definition_is_the_notebooks(nb):
         ("--global 8 --expect o.sum()", "not true or false"),
         ("--let p=q --let q=p --global p", "depends on this very value"),
         ("--global 8 --baseline a", "not a result"),
+        ("--global 65,536", "65_536"),
+        ("--global 8 -D T=4,8", "[4, 8]"),
+        ("--global 8 -D A=1 B=2", "a -D of its own"),
+        ("--global 8 --where n < 0", "is false"),
+        ("--global 8 --as o", "Rename"),
+        ("--global 8 --local '[1, 2]'", "Leave out the quotes"),
+        ("--global 8 --expect o='abc'", "shape (3,)"),
         ("--global 8 -I nowhere", "no such folder"),
     ],
 )

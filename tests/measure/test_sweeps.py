@@ -83,6 +83,7 @@ def test_without_expect_the_odd_one_out_is_pointed_out(cpu):
     source = "kernel void k(global int *x) { x[get_global_id(0)] = get_local_size(0) == 4; }"
     sweep = Kernel(source, device=cpu).sweep({}, 8, [1, 4, 8], out="x", repeat=1)
     assert [row.differs for row in sweep.rows] == [False, True, False]
+    assert sweep.tied == sorted(sweep.rows[::2], key=lambda row: row.median_ns)
     assert "its x differs from that of 2 other rows" in str(sweep)
 
 
@@ -101,6 +102,14 @@ def test_each_problem_size_has_its_own_data_and_ranking(notebook):
     assert notebook["made"] == [4096, 64]
     assert sweep.outputs["x"].size == sweep.best_launch.ndrange.work_items == 4096
     assert "Time against n" in cell.html and "Time against work-group size at n=4096" in cell.html
+
+
+def test_a_macro_that_sizes_the_data_is_a_problem_of_its_own(notebook):
+    notebook.ok(
+        "%%clkernel -D N=[8, 64] -D IDLE=[1, 2] --global N --out x --as s --repeat 1" + BUMP
+    )
+    assert (notebook["s"].problem_axes, notebook["s"].best.params["N"]) == (("N",), 64)
+    assert notebook["s"].notes[-1] == "Neither the source nor an option uses the macro IDLE."
 
 
 def test_auto_where_and_dependent_choices(notebook):

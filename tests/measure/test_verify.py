@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from clexplore import OptionError
 from clexplore.measure.verify import verify
 
 
@@ -47,3 +48,17 @@ def test_it_says_where_the_wrong_elements_lie(shape, where, words):
 def test_records_are_compared_by_field():
     got = np.array([(1, 2.0), (3, 4.0)], [("i", "i4"), ("x", "f4")])
     assert outcome(got, np.array([(2.0, 1), (4.5, 3)], [("x", "f8"), ("i", "i8")])).wrong == 1
+    with pytest.raises(OptionError, match=r"field X.*Did you mean x"):
+        outcome(got, np.zeros(2, [("i", "i4"), ("X", "f4")]))
+
+
+@pytest.mark.parametrize("size", [64, 10**6])
+def test_large_markers_do_not_excuse_errors_in_small_values(size):
+    right = np.full(size, 1e9, np.float32)
+    right[1:21] = np.arange(1, 21) * 100
+    assert outcome(np.where(right < 1e9, right + 1, right), right).wrong == 20
+
+
+def test_sums_that_cancel_pass():
+    left, right = np.random.default_rng(0).standard_normal((2, 256, 256))
+    assert outcome(left.astype("f4") @ right.astype("f4"), left @ right).passed

@@ -56,7 +56,7 @@ def compiles_at_first_launch(device: Device) -> bool:
     return device.family == "pocl"
 
 
-def set_argument(kernel: cl.Kernel, index: int, value: Any) -> None:
+def set_argument(kernel: Any, index: int, value: Any) -> None:
     # In the pyopencl releases of 2025, set_arg rejects None for a null pointer.
     if value is None:
         kernel._set_arg_null(index)

@@ -87,6 +87,13 @@
     };
   }
 
+  // Notebook 7 takes the arrow keys for its own shortcuts before a slider or a tab sees them.
+  document.addEventListener("focusin", ({ target }) => {
+    if (target.matches?.(".clx-explorer :is(.noUi-handle, .lm-TabBar-tab, button)")) {
+      target.dataset.lmSuppressShortcuts = "true";
+    }
+  });
+
   let shared;
   (window._JUPYTERLAB ??= {})["clexplore-highlight"] = {
     init: (scope) => void (shared = scope),
