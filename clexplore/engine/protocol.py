@@ -25,6 +25,8 @@ class Segment:
 
     path: str
     nbytes: int
+    serial: int
+    """Paths are used again; this is not."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ file is written out in full first, so that a full disk is an error and not a sig
 """
 
 import contextlib
+import itertools
 import mmap
 import os
 import tempfile
@@ -23,6 +24,8 @@ from clexplore.model.types import Array
 _MAP_FROM_BYTES = 32 * 2**20
 _CHUNK_BYTES = 4 * 2**20
 _POPULATE = getattr(mmap, "MAP_POPULATE", 0)
+
+_serials = itertools.count()
 
 
 def has_memfd() -> bool:
@@ -51,7 +54,7 @@ class SharedBytes:
             self.close = weakref.finalize(
                 self, _release, self._descriptor, None if in_memory else path, os.getpid()
             )
-            self.segment = Segment(path, nbytes)
+            self.segment = Segment(path, nbytes, next(_serials))
             if contents is not None:
                 self._write(as_bytes(contents))
             elif in_memory:

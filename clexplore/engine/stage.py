@@ -49,6 +49,7 @@ class _Slot:
     is_examined: bool = False
     was_changed: bool = False
     latest: tuple[SharedBytes, Array] | None = None
+    snapshot: Memory | None = None
 
 
 class Stage:
@@ -130,16 +131,20 @@ class Stage:
 
     def with_own_inputs(self, launch: Launch) -> Launch:
         """The launch with copies of its inputs, safe from later changes to the user's arrays."""
-        copies = {}
-        for memory in launch.memories():
-            contents = self._slots[memory].contents if memory in self._slots else None
-            if memory.is_zero:
-                copies[memory] = memory
-            else:
-                data = contents.array_like(memory.data) if contents else memory.data.copy()
-                copies[memory] = replace(memory, data=data)
-        arguments = (copies[a] if isinstance(a, Memory) else a for a in launch.arguments)
+        arguments = (self._snapshot(a) if isinstance(a, Memory) else a for a in launch.arguments)
         return replace(launch, arguments=tuple(arguments))
+
+    def _snapshot(self, memory: Memory) -> Memory:
+        slot = self._slot(memory)
+        if slot.contents and slot.snapshot is None:
+            slot.snapshot = replace(memory, data=slot.contents.array_like(memory.data))
+        return slot.snapshot or memory
+
+    def _slot(self, memory: Memory) -> _Slot:
+        if memory not in self._slots:
+            shared = None if memory.is_zero else SharedBytes(memory.data.nbytes, memory.data)
+            self._slots[memory] = _Slot(next(_keys), shared)
+        return self._slots[memory]
 
     def keep_only(self, memories: Collection[Memory]) -> None:
         """Free every other memory."""
@@ -163,10 +168,7 @@ class Stage:
     def _call(self, launch: Launch) -> protocol.Call:
         references = {}
         for memory, parameters in launch.memories().items():
-            if memory not in self._slots:
-                shared = None if memory.is_zero else SharedBytes(memory.data.nbytes, memory.data)
-                self._slots[memory] = _Slot(next(_keys), shared)
-            slot = self._slots[memory]
+            slot = self._slot(memory)
             references[memory] = protocol.MemoryRef(
                 slot.key,
                 parameters[0].name,

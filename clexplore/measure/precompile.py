@@ -20,7 +20,8 @@ from clexplore.model.program import Program
 from clexplore.planning.resolver import Configuration
 
 _PROGRAMS_FOR_EACH_HELPER = 5
-_MOST_HELPERS = 12
+# NVIDIA makes contexts one at a time, so more helpers than this start too late to help.
+_MOST_HELPERS = 8
 # PoCL compiles one variant for grids narrower than this in every dimension, and another above.
 _POCL_SMALL_GRID = 2**16
 
@@ -48,7 +49,6 @@ class Precompiler:
         self._own = threading.local()
         self._pool = ThreadPoolExecutor(max(helpers, 1), "clexplore-compile", self._get_ready)
         self._stop = threading.Event()
-        self._context_queue = threading.Lock() if device.kind == "gpu" else contextlib.nullcontext()
         self._binaries: dict[Program, Future[bytes | None]] = {}
         self._pending: list[Future[bytes | None]] = []
 
@@ -68,9 +68,7 @@ class Precompiler:
         worker = spare_compilers.take(lambda spare: spare.environment == wanted)
         self._own.worker = worker or runtimes.new_worker(self.device.runtime)
         self._workers.append(self._own.worker)
-        self._own.worker.start()
-        # A GPU driver makes contexts one at a time. In a queue, the first helpers are ready early.
-        with self._context_queue, cancellable(self._stop), contextlib.suppress(Error, Cancelled):
+        with cancellable(self._stop), contextlib.suppress(Error, Cancelled):
             building.compile_program(self.device, discovery.TRIAL, self._own.worker)
 
     @property

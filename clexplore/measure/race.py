@@ -60,6 +60,7 @@ class Race:
     seconds: float = 3.0
     """For the final, unless it needs longer to have any interval at all."""
     deadline: float = math.inf
+    short_ns: float = _TURN_NS
     clock: Callable[[], float] = time.monotonic
     _shuffler: random.Random = field(default_factory=lambda: random.Random(0))
 
@@ -96,7 +97,7 @@ class Race:
         for runner in self._shuffler.sample(self.runners, len(self.runners)):
             count = 1 if self.repeat else max(1, min(5, int(_TURN_NS / max(runner.estimate_ns, 1))))
             # A short kernel's first launch after another's still pays for cold caches.
-            runner.take_turn(count, discard=int(runner.estimate_ns < _TURN_NS))
+            runner.take_turn(count, discard=int(runner.estimate_ns < self.short_ns))
         self.runners = [runner for runner in self.runners if not runner.failed]
         return bool(self.runners)
 

@@ -29,6 +29,7 @@ Progress = Callable[[int, int, str], None]
 # A heat's configurations are all on the device at once, so that they can take turns.
 _HEAT_SIZE, _HEAT_MEMORIES, _HEAT_EXTRA_BYTES = 256, 96, 2**29
 _SCREENING_SHARE = 0.75
+_SHORT_ON_A_GPU_NS = 1e5
 
 
 @dataclass(eq=False)
@@ -237,6 +238,8 @@ class Sweeper:
             self.final_seconds,
             deadline,
         )
+        if device.kind == "gpu":
+            self._race.short_ns = _SHORT_ON_A_GPU_NS
         # A row that skips the work must not set the pace that the others are dropped by.
         self._race.run(drop_losers=not any(map(self._agreement.is_outvoted, heat)))
         self._mark_ties()

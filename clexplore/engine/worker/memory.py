@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from clexplore.engine.protocol import MemoryRef, Overrun
+from clexplore.engine.protocol import MemoryRef, Overrun, Segment
 from clexplore.engine.shared import attach
 from clexplore.engine.worker.devices import Connection
 from clexplore.model.types import Array
@@ -32,6 +32,14 @@ class DeviceMemory(ABC):
         self.reference = reference
         self.contents = attach(reference.contents) if reference.contents else None
         self.is_dirty = False
+        self._latest: tuple[Segment, Array] | None = None
+
+    def mapped(self, segment: Segment) -> Array:
+        """The segment of its latest download stays mapped: a sweep compares with it often."""
+        if self._latest is None or self._latest[0] != segment:
+            self._latest = None
+            self._latest = segment, attach(segment)
+        return self._latest[1]
 
     @abstractmethod
     def upload(self) -> cl.Event | None:

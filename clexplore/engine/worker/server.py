@@ -11,7 +11,6 @@ from typing import Any, Literal
 import pyopencl as cl
 
 from clexplore.engine import protocol
-from clexplore.engine.shared import attach
 from clexplore.engine.worker import compiling, quirks
 from clexplore.engine.worker.devices import Connection, list_devices
 from clexplore.engine.worker.memory import DeviceMemory, GuardedBuffer, Image
@@ -69,10 +68,10 @@ class Server:
                     unchanged = memory.holds(memory.contents)
                     memory.is_dirty = not unchanged
                     return unchanged
-                return memory.holds(attach(contents) if contents else None)
+                return memory.holds(memory.mapped(contents) if contents else None)
             case protocol.Download(key, into):
                 memory = self._memories[key]
-                event = memory.download(attach(into))
+                event = memory.download(memory.mapped(into))
                 return _stamps("download", memory.reference.name, event, into.nbytes)
             case protocol.Release(keys):
                 for key in keys:
