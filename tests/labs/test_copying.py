@@ -1,9 +1,12 @@
 """`clexplore lab`: the copies, their signatures, and the server."""
 
+import contextlib
 import os
 import re
 import subprocess
 import sys
+import time
+from urllib.error import URLError
 from urllib.request import ProxyHandler, build_opener
 
 import nbformat
@@ -41,6 +44,15 @@ def test_without_jupyterlab_it_still_copies_and_says_what_to_install(tmp_path, m
     assert (tmp_path / "index.ipynb").is_file()
 
 
+def status_once_listening(address):
+    """Jupyter prints its address a moment before it listens."""
+    for _ in range(600):
+        with contextlib.suppress(URLError), build_opener(ProxyHandler({})).open(address) as reply:
+            return reply.status
+        time.sleep(0.1)
+    return None
+
+
 def test_it_serves_the_index_with_no_display_and_trusts_only_what_it_shipped(tmp_path):
     folder, data = tmp_path / "labs", tmp_path / "data"
     folder.mkdir()
@@ -57,8 +69,7 @@ def test_it_serves_the_index_with_no_display_and_trusts_only_what_it_shipped(tmp
             found = next(filter(None, (re.search(pattern, line) for line in lab.stdout)), None)
             assert found, "no address was printed"
             address = f"{found[1]}/api/contents/index.ipynb?token={found[2]}"
-            with build_opener(ProxyHandler({})).open(address) as reply:
-                assert reply.status == 200
+            assert status_once_listening(address) == 200
         finally:
             lab.terminate()
             lab.communicate()

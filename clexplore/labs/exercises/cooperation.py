@@ -29,7 +29,7 @@ EXERCISES = [
     ),
     Exercise(
         "polynomial",
-        "Set y[i] = c[0] + c[1] x[i] + c[2] x[i]² + …, for the `terms` coefficients in c.",
+        "Set y[i] = c[0] + c[1] x[i] + c[2] x[i]² + …, up to the coefficient c[terms - 1].",
         sizes={"n": [odd(70, 100), 1, 33], "terms": [6, 9, 1]},
         inputs=lambda rng, n, terms: {"x": floats(rng, n), "c": floats(rng, terms)},
         answer=lambda x, c: {"y": np.polyval(c[::-1].astype(float), x)},

@@ -100,7 +100,7 @@ EXERCISES = [
     ),
     Exercise(
         "newton",
-        "Start from x = a[i], apply x = (x + a[i] / x) / 2 `steps` times, and store x in root[i].",
+        "Set root[i] to x after the given steps of x = (x + a[i] / x) / 2, from x = a[i].",
         sizes={"n": [odd(100, 200), 1, 65], "steps": [3, 0, 12]},
         inputs=lambda rng, n: {"a": 500 * floats(rng, n)},
         answer=lambda a, steps: {"root": _newton(a, steps)},
