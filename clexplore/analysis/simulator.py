@@ -42,6 +42,12 @@ FLOODED = "the simulator was stopped in a flood of reports"
 _POLL_S = 0.02
 _SWITCHES = ("DATA_RACES", "UNINITIALIZED", "UNIFORM_WRITES", "INST_COUNTS", "QUICK", "INTERACTIVE")
 _PORTABLE_OPTION = re.compile(r"-[DU].*|-cl-(std=.*|single-precision-constant|fast-relaxed-math)")
+# Rewritten programs print, which needs 1.2. Oclgrind's 3.0 has none of the optional features, and
+# its 2.0 has most.
+_STANDARDS = {
+    f"-cl-std=CL{asked}": f"-cl-std=CL{used}"
+    for asked, used in (("1.0", "1.2"), ("1.1", "1.2"), ("3.0", "2.0"))
+}
 _LINE_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(line\b|\d).*", re.MULTILINE)
 _FATAL = re.compile(r"OCLGRIND FATAL ERROR.*\n\s*(.*)")
 
@@ -218,6 +224,9 @@ class Simulator:
         if not is_whole:
             groups, ndrange = _side_by_side(whole, groups)
             program = ids.for_groups(program, whole, groups)
+        elif any(whole.offset):  # With an offset, reports of races name the wrong work-items.
+            ndrange = NDRange.of(whole.global_size, whole.local_size)
+            program = ids.for_zero_offset(program, whole)
         part = replace(self.launch, program=program, ndrange=ndrange)
         result = self.execute(part, seconds, keep_bytes)
         return replace(result, ndrange=whole, groups=tuple(groups), is_whole=is_whole)
@@ -271,8 +280,7 @@ class Simulator:
             for before, option in pairs
             if before in ("-D", "-U") or _PORTABLE_OPTION.fullmatch(option)
         )
-        # Oclgrind's OpenCL C 3.0 has none of the optional features, and its 2.0 has most.
-        return (*(o.replace("-cl-std=CL3.0", "-cl-std=CL2.0") for o in kept), *self._options)
+        return (*(_STANDARDS.get(option, option) for option in kept), *self._options)
 
     @contextlib.contextmanager
     def _watchdog(self, seconds: float, log_bytes: int, reasons: list[str]) -> Iterator[None]:

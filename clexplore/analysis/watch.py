@@ -15,6 +15,7 @@ from clexplore.model.launch import Launch
 from clexplore.model.ndrange import NDRange, Shape
 from clexplore.model.program import Program
 from clexplore.source import watching
+from clexplore.source.names import NUMBERS
 from clexplore.source.watching import Site
 
 FIRST_STEPS, LAST_STEPS = 150, 50
@@ -108,7 +109,7 @@ def _meaning(site: Site, text: str, value: str, code: int, digits: str) -> tuple
         return site.kind, text, text if site.kind == "return" else ""
     if site.kind in ("assign", "return"):
         return site.kind, text, value
-    is_scalar = code == watching.BOOL or (code < watching.BOOL and watching.TYPES[code].width == 1)
+    is_scalar = code == watching.BOOL or (code < watching.BOOL and NUMBERS[code].width == 1)
     if site.kind != "switch" and is_scalar:
         value = "false" if value in ("0", "false", "0.0", "-0.0") else "true"
     elif code == watching.POINTER:
@@ -121,8 +122,8 @@ def _value(code: int, digits: str) -> str:
         return "true" if digits.strip("0") else "false"
     if code == watching.POINTER:
         return "a pointer" if digits.strip("0") else "NULL"
-    if code > watching.POINTER or len(digits) != 2 * watching.TYPES[code].dtype.itemsize:
+    if code > watching.POINTER or len(digits) != 2 * NUMBERS[code].dtype.itemsize:
         return "a struct"
-    kind = watching.TYPES[code]
+    kind = NUMBERS[code]
     numbers = [str(n) for n in np.frombuffer(bytes.fromhex(digits), kind.dtype.base)[: kind.width]]
     return numbers[0] if kind.width == 1 else f"({', '.join(numbers)})"

@@ -16,6 +16,12 @@ def for_pieces(program: Program, whole: NDRange) -> Program:
     return with_prelude(program, _prelude(whole, {"group_id": f"get_group_id(d) + {skipped}"}))
 
 
+def for_zero_offset(program: Program, whole: NDRange) -> Program:
+    """For a launch of all of `whole`'s groups that leaves its offset out."""
+    body = f"get_global_id(d) + {_pick(whole.offset, 0)}"
+    return with_prelude(program, _prelude(whole, {"global_id": body}))
+
+
 def for_groups(program: Program, whole: NDRange, groups: Sequence[Shape]) -> Program:
     """For one launch, with no offset, whose nth group along dimension 0 plays `groups[n]`."""
     assert whole.local_size
@@ -54,8 +60,10 @@ def _prelude(whole: NDRange, bodies: Mapping[str, str]) -> str:
         linear = f"({linear}) * {whole.global_size[d]}UL + get_global_id({d}) - {whole.offset[d]}UL"
     return "\n".join(
         [
+            # OpenCL C 1.1 has no `static`.
             *(
-                f"static inline size_t clexplore_{name}(uint d) {{ return {body}; }}"
+                f"__attribute__((always_inline)) size_t clexplore_{name}(uint d) "
+                f"{{ return {body}; }}"
                 for name, body in bodies.items()
             ),
             *(f"#undef get_{name}\n#define get_{name} clexplore_{name}" for name in bodies),

@@ -6,8 +6,12 @@ from dataclasses import dataclass, replace
 
 from tree_sitter import Node
 
-from clexplore.model.types import Number, built_in_type
+from clexplore.model.types import SCALARS, VECTOR_WIDTHS, Number, built_in_type
 from clexplore.source.parsing import Parsed, declarator_chain, parse, text_of, walk
+
+LOOPS = ("for_statement", "while_statement", "do_statement")
+NUMBERS = tuple(Number(s, w) for s in SCALARS if s != "half" for w in (1, *VECTOR_WIDTHS))
+SPACE = re.compile(r"\b(?:__)?(local|constant|global)\b")
 
 _OTHER_TYPES = {"size_t", "ptrdiff_t", "intptr_t", "uintptr_t", "bool"}
 _SCOPES = {
@@ -18,7 +22,6 @@ _SCOPES = {
     "case_statement",
 }
 _BRACKETED_WORD = re.compile(r"\(\s*(?:(?:const|volatile)\s+)*([A-Za-z_]\w*\s*)\)(?=\s*[-+*&(])")
-_SPACE = re.compile(r"\b(?:__)?(local|constant|global)\b")
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,21 @@ def unbracketed(node: Node) -> Node:
     while node.type == "parenthesized_expression" and node.named_child_count == 1:
         node = node.named_children[0]
     return node
+
+
+def around(node: Node | None, kinds: tuple[str, ...]) -> list[Node]:
+    """The nodes of these types that are or hold this one, innermost first."""
+    found = []
+    while node is not None:
+        found += [node] * (node.type in kinds)
+        node = node.parent
+    return found
+
+
+def running_parts(node: Node) -> list[Node]:
+    """Its children, less the label of a `case`, which must stay a constant."""
+    label = node.child_by_field_name("value") if node.type == "case_statement" else None
+    return [each for each in node.named_children if each != label]
 
 
 def parse_casts(text: str) -> Parsed:
@@ -107,7 +125,7 @@ class Names:
         for declarator in declarators:
             *wrappers, name = declarator_chain(declarator)
             kinds = [wrapper.type for wrapper in wrappers]
-            space = _SPACE.search(self.parsed.text, start, declarators[0].start_byte)
+            space = SPACE.search(self.parsed.text, start, declarators[0].start_byte)
             if "function_declarator" in kinds:
                 continue
             variable = Variable(

@@ -7,13 +7,13 @@ from functools import partial
 
 from tree_sitter import Node
 
+from clexplore.source.names import LOOPS, SPACE, around, unbracketed
 from clexplore.source.parsing import declarator_chain, declared_name, parse, text_of, walk
 
-_SPACE = re.compile(r"\b(?:__)?(global|local|constant)\b")
 _LVALUES = ("subscript_expression", "pointer_expression", "field_expression")
 _DIVISIONS = ("/", "%", "/=", "%=")
 _STATEMENTS = ("expression_statement", "declaration", "return_statement")
-_CONDITIONALS = ("if_statement", "while_statement", "for_statement", "do_statement")
+_CONDITIONALS = ("if_statement", *LOOPS)
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,6 @@ def _part(node: Node, field: str) -> Node:
     return node.child_by_field_name(field) or node
 
 
-def _bare(node: Node) -> Node:
-    return node.named_children[0] if node.type == "parenthesized_expression" else node
-
-
 class Places:
     """Questions about one text. Where macros hide the answer, there is none."""
 
@@ -66,6 +62,14 @@ class Places:
             for node in nodes
             if node.type in ("preproc_def", "preproc_function_def")
         }
+        self.typedefs = {
+            text_of(name): text_of(_part(node, "type"))
+            for node in nodes
+            if node.type == "type_definition"
+            for name in node.children_by_field_name("declarator")
+            if name.type == "type_identifier"
+        }
+        """Those that only give a type another name."""
         self._variables = [
             self._variable(node, declarator)
             for node in nodes
@@ -98,7 +102,7 @@ class Places:
         token = self._token(line, column)
         if token is None or token.parent is None or token.type not in _DIVISIONS:
             return "", ""
-        return token.type[0], self.spelling(_bare(_part(token.parent, "right")))
+        return token.type[0], self.spelling(unbracketed(_part(token.parent, "right")))
 
     def divisions(self) -> Iterator[tuple[Node, Node]]:
         """The operator and divisor of each division or remainder within a function."""
@@ -129,7 +133,7 @@ class Places:
 
     def conditions_around(self, line: int, column: int) -> list[Node]:
         """The `if` statements and loops that hold this place, innermost first."""
-        return [n for n in _ancestors(self._token(line, column)) if n.type in _CONDITIONALS]
+        return around(self._token(line, column), _CONDITIONALS)
 
     def returns_before(self, line: int, column: int) -> list[int]:
         """The lines of this function's earlier `return` statements."""
@@ -145,7 +149,7 @@ class Places:
         """The variables that flow into this place and may never have been given a value."""
         token = self._token(line, column)
         whole = (*_STATEMENTS, *_CONDITIONALS, "switch_statement")
-        statement = next((node for node in _ancestors(token) if node.type in whole), None)
+        statement = next(iter(around(token, whole)), None)
         if statement is None:
             return []
         pending, seen = [_part(statement, "condition")], {}
@@ -188,7 +192,7 @@ class Places:
         text, kind = self._parsed.text, _part(declaration, "type")
         # The parser sees qualifiers as spaces, so they lie before the node.
         start = max(text.rfind(mark, 0, declaration.start_byte) for mark in ";{}(,\n") + 1
-        space = _SPACE.search(text, start, _part(declaration, "declarator").start_byte)
+        space = SPACE.search(text, start, _part(declaration, "declarator").start_byte)
         extents = [text_of(n.child_by_field_name("size")) for n in chain if "array" in n.type]
         is_parameter = declaration.type == "parameter_declaration"
         return Variable(
@@ -204,7 +208,7 @@ class Places:
 
     @staticmethod
     def _function_of(node: Node | None) -> Node | None:
-        return next((n for n in _ancestors(node) if n.type == "function_definition"), None)
+        return next(iter(around(node, ("function_definition",))), None)
 
     @staticmethod
     def _function_name(function: Node | None) -> str:

@@ -15,7 +15,7 @@ from clexplore.model.types import Array
 from clexplore.source import accesses
 from clexplore.source.edits import Edits
 from clexplore.source.expansion import Expanded
-from clexplore.source.names import Names, child, parse_casts
+from clexplore.source.names import LOOPS, Names, child, parse_casts, running_parts
 from clexplore.source.operations import LANES_MACRO, operations
 from clexplore.source.parsing import text_of, walk
 
@@ -28,7 +28,6 @@ GROUP_BEGINS, OPERATIONS = 0, 1
 
 _BIAS = 2**28
 """Added to addresses, so that one just before a buffer still names that buffer."""
-_LOOPS = ("for_statement", "while_statement", "do_statement")
 _NOT_RUN = {
     "sizeof_expression",
     "alignof_expression",
@@ -166,8 +165,7 @@ class Tracer:
         while pending:
             node = pending.pop()
             if node.type not in _NOT_RUN and self._rewrite(node, gives_number):
-                label = node.child_by_field_name("value") if node.type == "case_statement" else None
-                pending += [each for each in reversed(node.named_children) if each != label]
+                pending += reversed(running_parts(node))
 
     def _rewrite(self, node: Node, gives_number: bool) -> bool:
         """Returns whether the node's parts run too."""
@@ -178,7 +176,7 @@ class Tracer:
                     naming = self._naming(variable.name, f"&{variable.name}", node)
                     self._edits.close(node.end_byte, naming)
             return not any(variable.space == "constant" for variable in variables)
-        if node.type in _LOOPS:
+        if node.type in LOOPS:
             turns = f"clexplore_turns_{node.start_byte}"
             self._edits.wrap(node, f"{{ uint {turns} = clexplore_turn * 1000003u; ", " }")
             self._edits.wrap(child(node, "body"), f"{{ uint clexplore_turn = ++{turns}; ", " }")

@@ -10,9 +10,10 @@ from dataclasses import replace
 from tree_sitter import Node
 
 from clexplore.model.program import Program
-from clexplore.model.types import SCALARS, VECTOR_WIDTHS, Number
+from clexplore.model.types import Number
 from clexplore.source.edits import Edits
 from clexplore.source.ids import with_prelude
+from clexplore.source.names import NUMBERS
 from clexplore.source.places import Places
 
 DIVISION, OUTSIDE_IMAGE = 0xD1, 0xD2
@@ -26,7 +27,6 @@ ARRIVAL = re.compile(r"\x01(\d+) (\d+) (\d+) (\d+)\n")
 
 _INLINED = "__attribute__((nodebug, always_inline))"
 _OVERLOADED = f"{_INLINED} __attribute__((overloadable))"
-_NUMBERS = [Number(s, w) for s in SCALARS if s != "half" for w in (1, *VECTOR_WIDTHS)]
 _INTEGER_VECTOR = re.compile(r"(?:char|short|int|long)(?:2|3|4|8|16)(?!\d)")
 _BEYOND = {
     axis: f"(uint)at.{axis} >= (uint)get_image_{extent}(image)"
@@ -56,7 +56,7 @@ def with_traps(program: Program) -> Program:
         f"{_INLINED} void __ubsan_handle_divrem_overflow_minimal(void) {{ {_trap(DIVISION)} }}"
     ]
     if _INTEGER_VECTOR.search(program.text) and (divisions := _vector_divisions(program.text)):
-        lines += map(_guarded_divisor, _NUMBERS)
+        lines += map(_guarded_divisor, NUMBERS)
         program = replace(program, text=_with_guarded_divisors(program.text, divisions))
     if "write_image" in program.text and not _OTHER_IMAGES.search(program.text):
         for suffix, pixel in (("f", "float4"), ("i", "int4"), ("ui", "uint4")):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tree_sitter import Node
 
 from clexplore.source.edits import Edits
-from clexplore.source.names import Names, Variable, child, operator, unbracketed
+from clexplore.source.names import LOOPS, Names, Variable, around, child, operator, unbracketed
 from clexplore.source.parsing import declarator_chain, parse, text_of, walk
 
 KEEP_AS_VOLATILE = (
@@ -24,7 +24,6 @@ KEEP_BY_TESTING = (
 )
 """For GPUs, whose compilers drop even a volatile variable. No byte ever passes the test."""
 
-_LOOPS = ("for_statement", "while_statement", "do_statement")
 _BRANCHES = ("if_statement", "switch_statement")
 _HARMLESS_CALLS = ("barrier", "work_group_barrier", "mem_fence")
 
@@ -61,18 +60,9 @@ def find_unused(text: str) -> Unused | None:
     if not suspects:
         return None
     chief = max(suspects, key=lambda suspect: suspect.rank)
-    loops = _around(chief.node, _LOOPS)
+    loops = around(chief.node, LOOPS)
     loop_line = loops[-1].start_point.row + 1 if loops else None
     return Unused(chief.name, chief.node.start_point.row + 1, loop_line, edits.result())
-
-
-def _around(node: Node, kinds: tuple[str, ...]) -> list[Node]:
-    """Innermost first."""
-    found, outer = [], node.parent
-    while outer is not None:
-        found += [outer] * (outer.type in kinds)
-        outer = outer.parent
-    return found
 
 
 class _Flow:
@@ -100,14 +90,14 @@ class _Flow:
 
     def _controls(self, node: Node) -> set[Variable]:
         """The variables that decide whether, and how often, the node runs."""
-        return set().union(*map(self._deciding, _around(node, _LOOPS + _BRANCHES)))
+        return set().union(*map(self._deciding, around(node, LOOPS + _BRANCHES)))
 
     def _deciding(self, statement: Node) -> set[Variable]:
         if statement.id not in self._deciders:
             found = self._reads(statement.child_by_field_name("condition"))
-            for jump in walk(statement) if statement.type in _LOOPS else ():
+            for jump in walk(statement) if statement.type in LOOPS else ():
                 if jump.type in ("break_statement", "continue_statement"):
-                    for branch in _around(jump, _BRANCHES):
+                    for branch in around(jump, _BRANCHES):
                         found |= self._reads(child(branch, "condition"))
             self._deciders[statement.id] = found
         return self._deciders[statement.id]
@@ -116,7 +106,7 @@ class _Flow:
         return any(
             text_of(unbracketed(child(branch, "condition"))) in ("0", "false")
             and node.end_byte <= child(branch, "consequence").end_byte
-            for branch in _around(node, ("if_statement",))
+            for branch in around(node, ("if_statement",))
         )
 
     def _assigned(self, target: Node) -> Variable | None:
@@ -161,6 +151,17 @@ class _Flow:
             pending += new
         return found
 
+    def _is_spare_index(self, variable: Variable) -> bool:
+        """Such as `int y = get_global_id(1)`, left over from a template. Nobody times that."""
+        first, *others = self._assignments[variable]
+        if others or not variable.has_integers or variable.depth or around(first, LOOPS):
+            return False
+        return not any(
+            node.type in ("subscript_expression", "pointer_expression")
+            or (node.type == "call_expression" and not text_of(node).startswith("get_"))
+            for node in walk(first)
+        )
+
     def keep_unused(self, edits: Edits) -> list[_Suspect]:
         suspects = []
         for call in self._dropped_calls:
@@ -170,9 +171,10 @@ class _Flow:
                 (call.parent or call).end_byte,
                 "; CLEXPLORE_KEEP(clexplore_result) }",
             )
-            rank = (len(_around(call, _LOOPS)), 0, -call.start_byte)
+            rank = (len(around(call, LOOPS)), 0, -call.start_byte)
             suspects.append(_Suspect(f"{text_of(child(call, 'function'))}()", call, rank))
         unused = (self._own.keys() & self._assignments.keys()) - self._feeding(self._needed)
+        unused = {variable for variable in unused if not self._is_spare_index(variable)}
         for variable in sorted(unused, key=lambda each: each.offset):
             last = self._own[variable].named_children[-1]
             leaves = last.type in ("return_statement", "break_statement", "continue_statement")
@@ -182,6 +184,6 @@ class _Flow:
             # The result is the variable that most others feed; its work is in its deepest loop.
             feeders = len(self._feeding({variable}) & unused)
             for node in self._assignments[variable]:
-                rank = (len(_around(node, _LOOPS)), feeders, -node.start_byte)
+                rank = (len(around(node, LOOPS)), feeders, -node.start_byte)
                 suspects.append(_Suspect(variable.name, node, rank))
         return suspects

@@ -12,18 +12,16 @@ from tree_sitter import Node
 
 from clexplore.model.ndrange import Shape
 from clexplore.model.program import Program
-from clexplore.model.types import SCALARS, VECTOR_WIDTHS, Number
 from clexplore.source.edits import Edits
 from clexplore.source.ids import with_prelude
+from clexplore.source.names import LOOPS, NUMBERS, running_parts
 from clexplore.source.parsing import Parsed, declarator_chain, declared_name, parse, text_of
 
-TYPES = tuple(Number(s, w) for s in SCALARS if s != "half" for w in (1, *VECTOR_WIDTHS))
-BOOL, POINTER, OTHER = range(len(TYPES), len(TYPES) + 3)
-"""The codes after those of TYPES."""
+BOOL, POINTER, OTHER = range(len(NUMBERS), len(NUMBERS) + 3)
+"""The codes after those of NUMBERS, which are their indices."""
 RECORD = re.compile(r"\x01(\d+) (\d+) ([0-9a-f]*)\n")
 """A site's number, a type's code, and the bytes."""
 
-_LOOPS = ("while_statement", "do_statement", "for_statement")
 _CONSTANT_PLACES = ("sizeof_expression", "array_declarator", "enum_specifier", "struct_specifier")
 _NOT_VALUES = re.compile(r"\b(?:(?:__)?constant|static|sampler_t|event_t)\b")
 _COOPERATION = re.compile(r"barrier|atom|work_group|sub_group|\b(?:__)?local\b|volatile")
@@ -65,11 +63,11 @@ def _is_garbled(function: Node) -> bool:
 
 
 def _prelude(work_item: Shape) -> str:
-    codes = ", ".join(f"{each.name}: {code}" for code, each in enumerate(TYPES))
+    codes = ", ".join(f"{each.name}: {code}" for code, each in enumerate(NUMBERS))
     is_it = " && ".join(f"get_global_id({d}) == {index}UL" for d, index in enumerate(work_item))
     return rf"""#pragma OPENCL EXTENSION cl_khr_fp64 : enable
-static bool clexplore_is_it(void) {{ return {is_it}; }}
-static void clexplore_print(int site, int code, __private const uchar *bytes, int size) {{
+bool clexplore_is_it(void) {{ return {is_it}; }}
+void clexplore_print(int site, int code, __private const uchar *bytes, int size) {{
     printf("\001%d %d ", site, code);
     for (int i = 0; i < size && code < {OTHER}; i++) printf("%02x", (uint)bytes[i]);
     printf("\n");
@@ -97,13 +95,8 @@ class _Rewriter:
             for inner, before, after in self._wrappers(node):
                 if not inner.has_error:
                     self.edits.wrap(inner, before, after)
-            pending += reversed(list(self._running_parts(node)))
-
-    def _running_parts(self, node: Node) -> Iterator[Node]:
-        if node.type == "declaration" and not self._holds_values(node):
-            return
-        label = node.child_by_field_name("value") if node.type == "case_statement" else None
-        yield from (child for child in node.named_children if child != label)
+            if node.type != "declaration" or self._holds_values(node):
+                pending += reversed(running_parts(node))
 
     def _holds_values(self, declaration: Node) -> bool:
         text = self._parsed.text
@@ -137,12 +130,12 @@ class _Rewriter:
             if value and value.type != "initializer_list" and not is_array:
                 name = declared_name(node)
                 yield self._shown(value, self._site("assign", node, name), f"__typeof__({name})")
-        elif node.type in ("if_statement", "switch_statement", "conditional_expression", *_LOOPS):
+        elif node.type in ("if_statement", "switch_statement", "conditional_expression", *LOOPS):
             test = field("condition")
             if test and test.type == "parenthesized_expression":
                 test = test.named_child(0)
             if test:
-                kinds = {"switch_statement": "switch", **dict.fromkeys(_LOOPS, "loop")}
+                kinds = {"switch_statement": "switch", **dict.fromkeys(LOOPS, "loop")}
                 yield self._shown(
                     test, self._site(kinds.get(node.type, "if"), test, spelling(test))
                 )

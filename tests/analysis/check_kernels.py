@@ -145,6 +145,11 @@ OUT_OF_BOUNDS = {
     "private through a pointer": Case(
         "float p[4] = {0};\nfloat *q = p + 2;\nout[i] = q[«2¦1»]; //!", "reads `p[4]`"
     ),
+    "local of a typedef": Case(
+        "__local real t[16];\n__local real *p = t + l;\np[«1¦0»] = 1; //!",
+        "writes `t[16]`, but `t` has 16 elements",
+        "typedef float real;",
+    ),
     "null": Case(
         "«¦if (ints)» out[i] = ints[i]; //!", "`ints`, which is NULL", args={"ints": None}
     ),
@@ -173,6 +178,11 @@ DATA_RACES = {
     ),
     "wrong fence": Case(
         "__local float t[16];\nt[l] = a[i];\nbarrier(CLK_«GLOBAL¦LOCAL»_MEM_FENCE);\n"
+        "out[i] = t[15 - l]; //!",
+        "does not cover local memory",
+    ),
+    "no fence": Case(
+        "__local float t[16];\nt[l] = a[i];\nbarrier(«0¦CLK_LOCAL_MEM_FENCE»);\n"
         "out[i] = t[15 - l]; //!",
         "does not cover local memory",
     ),
@@ -210,6 +220,19 @@ DATA_RACES = {
         }}
         out[i] = t[l];""",
         "between line 7 and line 9",
+    ),
+    "offset in two dimensions": Case(
+        "int y = get_global_id(1);\nif (i == 6 && y == 8) out[0] = 1;\n"
+        "if (i == 4 && y == 5) out[1] = out[«0¦2»]; //!",
+        "in work-item (6, 8) while work-item (4, 5) reads it",
+        size=(4, 4),
+        local=(2, 2),
+        options={"offset": (3, 5)},
+    ),
+    "one array twice": Case(
+        "out[i] = a[«i ^ 1¦i»] + 1; //!",
+        "`a` and `out` are the same array.",
+        args=dict.fromkeys(["a", "out"], np.arange(64, dtype=np.float32)),
     ),
     "broadcast": Case(
         f"__local float first;\nif (l == 0) first = a[i];\n«¦{FENCE}»\nout[i] = first; //!",
@@ -273,6 +296,14 @@ UNINITIALIZED = {
     ),
     "private array": Case(
         "float p[4];\nfor (int j = 0; j < «3¦4»; j++) p[j] = j;\nout[i] = p[l % 4]; //!", "`p`"
+    ),
+    "sum of a tile": Case(
+        f"__local float t[16];\nfloat s«¦ = 0»;\nt[l] = a[i]; {FENCE}\n"
+        "s += t[15 - l];\nout[i] = s; //!",
+        "It comes from `s` (line 5).",
+    ),
+    "argument of a built-in": Case(
+        "float x«¦ = 1»;\nout[i] = sqrt(x); //!", "passes a value that was never set to `sqrt`"
     ),
     "beside an image": Case(
         """__kernel void k(read_only image2d_t source, __global float *out) {
@@ -448,6 +479,11 @@ VALID = {
     "printf": Case('if (i == 0) printf("Invalid write of size 4 %d %v2f\\n", n, vload2(0, a));'),
     "second kernel": Case(
         "fill(out);", helpers="__kernel void fill(__global float *p) { p[get_global_id(0)] = 1; }"
+    ),
+    "sum into a new output": Case(
+        "__kernel void k(__global const float *a, __global float *sums) {\n"
+        "sums[get_global_id(0)] += a[0];\n}",
+        options={"out": "sums"},
     ),
     "OpenCL C 2.0": Case(
         "out[get_global_linear_id()] = first(a);",

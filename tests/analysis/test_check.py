@@ -323,3 +323,11 @@ def test_wrong_arithmetic_is_replayed_only_briefly(cpu):
 def test_a_sweep_refuses_what_is_for_one_launch(cpu, option):
     with pytest.raises(OptionError, match=r"(?s)is for one launch.*one value for local"):
         Kernel(VADD, device=cpu).sweep(vectors(64), 64, [8, 16], **option)
+
+
+def test_opencl_c_1_1_is_checked_watched_and_traced(simulator):
+    kernel = Kernel(VADD, device=simulator, options="-cl-std=CL1.1")
+    run = kernel.check(vectors(64), 64, 16, watch=5, inspect="traffic", **AMPLE)
+    assert run.ok and run.check.is_complete
+    assert (run.watch.steps[-1].subject, run.watch.steps[-1].value) == ("c[5]", "11.0")
+    assert run.traffic.read_bytes == 8 * 64

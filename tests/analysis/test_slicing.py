@@ -174,3 +174,10 @@ def test_a_long_launch_on_a_real_gpu(gpu):
     assert any("Add --slice" in note for note in whole.notes)
     assert not any("Add --slice" in note for note in sliced.notes)
     np.testing.assert_array_equal(sliced.outputs["x"], whole.outputs["x"])
+
+
+def test_opencl_c_1_1_can_be_sliced(cpu):
+    source = "__kernel void k(__global int *x) { x[get_global_id(0)] = get_group_id(0); }"
+    kernel = Kernel(source, device=cpu, options="-cl-std=CL1.1")
+    run = kernel.run({}, 64, 4, out="x", slice_ms=1, repeat=1)
+    assert run.outputs["x"].tolist() == [i // 4 for i in range(64)]

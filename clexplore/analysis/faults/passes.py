@@ -48,13 +48,22 @@ def capacity(checker: Checker, is_replay: bool) -> int:
 def _shortened(launch: Launch, total_bytes: int) -> Launch:
     """With only the start of each large buffer."""
     memories = sorted(launch.memories(), key=lambda m: (not m.image, m.data.nbytes))
-    short: dict[object, Memory] = {}
+    short: dict[Memory, Memory] = {}
     for index, memory in enumerate(memories):
         share = max(total_bytes // (len(memories) - index) // 256 * 256, 256)
         if not memory.image and memory.data.nbytes > share:
             short[memory] = replace(memory, data=as_bytes(memory.data)[:share])
         total_bytes -= short.get(memory, memory).data.nbytes
-    arguments = (short.get(a, a) if isinstance(a, Memory) else a for a in launch.arguments)
+    return _swapped(launch, short)
+
+
+def _with_written_zeros(launch: Launch) -> Launch:
+    """Oclgrind takes a buffer that was filled, rather than written, to be unset."""
+    return _swapped(launch, {m: replace(m, is_zero=False) for m in launch.memories() if m.is_zero})
+
+
+def _swapped(launch: Launch, others: Mapping[Memory, Memory]) -> Launch:
+    arguments = (others.get(a, a) if isinstance(a, Memory) else a for a in launch.arguments)
     return replace(launch, arguments=tuple(arguments))
 
 
@@ -89,6 +98,8 @@ class Pass:
             self._launch = _shortened(launch, self._capacity // 4)
             if self._launch.global_mem_bytes > self._capacity:
                 self.limit = self._too_large
+        if checker == "uninitialized":
+            self._launch = _with_written_zeros(self._launch)
 
     @property
     def is_over(self) -> bool:

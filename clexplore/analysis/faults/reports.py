@@ -19,6 +19,7 @@ _SIZE = re.compile(r"of size (\d{1,9})\b")
 _INDEX = re.compile(r"Index \((-?\d{1,20})\) exceeds static array size \((\d{1,20})\)")
 _ARRIVED = re.compile(r"\tOnly (\d{1,9}) out of \d+ work-items")
 _POINTER_SPACE = re.compile(r"(?:addrspace\((\d)\))?\* [%@g]\S*(?:, align| inbounds)")
+_MANGLED = re.compile(r"@_Z(\d{1,3})(\w+)")
 _SPACES = {"1": "global", "2": "constant", "3": "local"}
 _KINDS: tuple[tuple[str, Kind], ...] = (
     (r"Invalid (read|write) of size", "access"),
@@ -42,8 +43,14 @@ class Actor:
     instruction: str = ""
 
     @property
+    def built_in(self) -> str:
+        """The built-in function that it calls, if any."""
+        found = _MANGLED.search(self.instruction)
+        return found[2][: int(found[1])] if found else ""
+
+    @property
     def is_atomic(self) -> bool:
-        return bool(re.search(r"@_Z\d+atom", self.instruction))
+        return self.built_in.startswith("atom")
 
     @property
     def writes(self) -> bool:

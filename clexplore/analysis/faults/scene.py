@@ -125,8 +125,12 @@ class Scene:
         if parameter is None:
             return named
         # The address is sure, but one array may be passed under several names.
-        names = next(n for n in self._names_of_memories if parameter.name in n)
+        names = self.names_of(parameter)
         return self._argument(named.name if named.name in names else parameter.name) or named
+
+    def names_of(self, parameter: Parameter) -> list[str]:
+        """The parameters that were given the same array as this one, itself included."""
+        return next(names for names in self._names_of_memories if parameter.name in names)
 
     @cached_property
     def _names_of_memories(self) -> list[list[str]]:
@@ -205,6 +209,7 @@ class Scene:
     def _expanded(self, text: str) -> str:
         given = (option[2:].partition("=") for option in self._live.options if option[:2] == "-D")
         macros = {**{name: value for name, _, value in given}, **self.places.macros}
+        macros |= self.places.typedefs
         for _ in range(6):
             text = re.sub(r"\b[A-Za-z_]\w*", lambda m: macros.get(m[0], m[0]), text[:200])
         return text.strip()

@@ -30,7 +30,7 @@ def races(scene: Scene, sightings: list[Sighting]) -> Iterator[Fault]:
 def is_peek(sighting: Sighting) -> bool:
     """A plain read just before an atomic that tests the value again: a stale one does no harm."""
     (writing, _), (other, _) = _sides(sighting)
-    tests_again = re.search(r"@_Z\d+atom\w*(cmpxchg|compare_exchange|min|max)", writing.instruction)
+    tests_again = re.match(r"atom\w*(cmpxchg|compare_exchange|min|max)", writing.built_in)
     return bool(tests_again) and not other.writes and 0 <= writing.line - other.line <= _PEEK_LINES
 
 
@@ -67,7 +67,10 @@ def _race(scene: Scene, bug: list[Sighting]) -> Fault:
         f"{scene.place(writing.line)} writes {element} in {writer} while {second} {deed}{at}, "
         f"and nothing says which comes first; {scene.at_least}{involved:,} are involved."
     )
-    if more := sorted({scene.target(s).label for s in bug} - {target.label}):
+    aliases = [f"`{name}`" for name in scene.names_of(main.parameter)] if main.parameter else []
+    if len(aliases) > 1:
+        message += f" {wording.listing(aliases)} are the same array."
+    if more := sorted({scene.target(s).label for s in bug} - {target.label, *aliases}):
         message += f" The same goes for {wording.listing(more)}."
     sides = [side for sighting in bug for side in _sides(sighting)]
     writers = {who for actor, who in sides if actor.writes}
@@ -112,7 +115,8 @@ def _race_remedy(scene: Scene, bug: list[Sighting], main: Sighting) -> str:
     first, last = sorted((writing.line, other.line))
     between = "\n".join(scene.launch.program.lines[first - 1 : last])
     fences = re.findall(r"barrier\s*\(([^)]*)\)", between)
-    if fences and all("CLK_" in fence and _FENCES[space] not in fence for fence in fences):
+    is_spelled_out = all("CLK_" in fence or fence.strip() == "0" for fence in fences)
+    if fences and is_spelled_out and _FENCES[space] not in " ".join(fences):
         return f"The barrier between them does not cover {space} memory. Write {barrier}."
     in_loop = any(
         node.type != "if_statement" and node.start_point.row < first

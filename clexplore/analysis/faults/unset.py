@@ -29,7 +29,9 @@ def uses(scene: Scene, sightings: list[Sighting]) -> Iterator[Fault]:
         if harmful := [s for s in bug if not is_only_a_copy(s)]:
             # What lies behind every use is a likelier cause than what lies behind one.
             common = [v for v in suspects(harmful[0]) if all(v in suspects(s) for s in bug)]
-            yield _use(scene, harmful, (common or suspects(harmful[0]))[:_SUSPECTS_NAMED])
+            likely = common or suspects(harmful[0])
+            certain = [v for v in likely if scene.places.is_never_assigned(v)]
+            yield _use(scene, harmful, (certain or likely)[:_SUSPECTS_NAMED])
 
 
 def _use(scene: Scene, bug: list[Sighting], suspects: list[Variable]) -> Fault:
@@ -39,6 +41,8 @@ def _use(scene: Scene, bug: list[Sighting], suspects: list[Variable]) -> Fault:
         first = min((s for s in bug if s.actor.line == actor.line), key=lambda s: s.who[0].order)
         offset = split_address(first.report.address, report.space)[1]
         action = f"writes {unset} to {scene.target(first).element(offset)}"
+    elif actor.built_in:
+        action = f"passes {unset} to `{actor.built_in}`"
     elif report.headline.startswith("Controlflow"):
         action = f"takes a branch that depends on {unset}"
     else:

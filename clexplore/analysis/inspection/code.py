@@ -19,6 +19,8 @@ from clexplore.model.launch import Launch
 from clexplore.model.run import Run
 
 _MOST_CHARACTERS = 400_000
+_POCL_PRIVATE_BYTES = 1024
+"""What PoCL answers for every kernel."""
 _ELF = b"\x7fELF"
 
 
@@ -27,10 +29,12 @@ def examine(run: Run, launch: Launch) -> Code:
     device, is_nvidia = launch.device, launch.device.family == "nvidia"
     verbose = ["-cl-nv-verbose"] if is_nvidia else []
     program = replace(launch.program, options=(*launch.program.options, *verbose))
+    private = launch.signature.private_mem_bytes
+    is_placeholder = device.family == "pocl" and private == _POCL_PRIVATE_BYTES
     code = Code(
         options=launch.program.options,
         local_mem_bytes=launch.local_mem_bytes,
-        private_mem_bytes=launch.signature.private_mem_bytes,
+        private_mem_bytes=None if is_placeholder else private,
     )
     with tempfile.TemporaryDirectory(prefix="clexplore-", ignore_cleanup_errors=True) as folder:
         settings = {"CUDA_CACHE_DISABLE": "1", "POCL_CACHE_DIR": folder, "POCL_KERNEL_CACHE": "1"}

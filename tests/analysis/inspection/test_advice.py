@@ -70,6 +70,15 @@ def test_work_that_is_stored_is_not(simulator, top, ending):
     assert series(simulator, ending, top) == []
 
 
+def test_spare_ids_are_no_work(simulator):
+    spare = "".join(
+        f"int {name}{d} = get_{name}({d}) + 1;"
+        for name in ("local_id", "group_id", "local_size", "global_size")
+        for d in range(3)
+    )
+    assert series(simulator, f"{spare} out[i] = sum;", turns=0) == []
+
+
 def test_without_oclgrind_the_device_gives_the_evidence(device, monkeypatch):
     monkeypatch.setattr(runtimes, "_oclgrind_library", lambda: None)
     (finding,) = series(device, "out[i] = x;", turns=100_000)

@@ -7,6 +7,7 @@ import clexplore
 from clexplore.analysis.inspection import code
 from clexplore.analysis.inspection.occupancy import occupancy
 from tests.analysis.inspection.kernels import kinds, vadd
+from tests.support import device_of
 
 WARNED = """#warning <b>mind this</b>
 __kernel void k(__global float *x, __local float *passed) {
@@ -99,3 +100,7 @@ def test_spills_get_advice(gpu):
     roomy, tight = run(""), run("-cl-nv-maxrregcount=32")
     assert roomy.code.registers > 96 and "spills" not in kinds(roomy)
     assert tight.code.spill_store_bytes > 0 and "spills" in kinds(tight)
+
+
+def test_pocls_fixed_answer_is_not_shown_as_private_memory():
+    assert vadd(device_of("pocl"), 64, inspect="code").code.private_mem_bytes != 1024
