@@ -3,6 +3,8 @@
 Macros can hide a use, so these are only suspects: running both programs decides.
 """
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tree_sitter import Node
@@ -162,6 +164,24 @@ class _Flow:
             for node in walk(first)
         )
 
+    def _overwritten(self) -> Iterator[tuple[Variable, Node, Node]]:
+        """A variable, a loop's assignment to it, and the statement that replaces it unread."""
+        for variable, scope in self._own.items():
+            for work, then in itertools.pairwise(self._assignments.get(variable, [])):
+                statement = then.parent
+                if not statement or statement.parent != scope or not around(work, LOOPS):
+                    continue
+                if operator(then) != "=" or child(then, "left").type != "identifier":
+                    continue
+                mentions = [
+                    node
+                    for node in walk(scope)
+                    if work.end_byte <= node.start_byte < then.end_byte
+                    and self._names.variable(node) == variable
+                ]
+                if len(mentions) == 1 and statement.type == "expression_statement":
+                    yield variable, work, statement
+
     def keep_unused(self, edits: Edits) -> list[_Suspect]:
         suspects = []
         for call in self._dropped_calls:
@@ -175,6 +195,10 @@ class _Flow:
             suspects.append(_Suspect(f"{text_of(child(call, 'function'))}()", call, rank))
         unused = (self._own.keys() & self._assignments.keys()) - self._feeding(self._needed)
         unused = {variable for variable in unused if not self._is_spare_index(variable)}
+        for variable, work, statement in self._overwritten():
+            edits.open(statement.start_byte, f" CLEXPLORE_KEEP({variable.name}) ")
+            rank = (len(around(work, LOOPS)), 0, -work.start_byte)
+            suspects.append(_Suspect(variable.name, work, rank))
         for variable in sorted(unused, key=lambda each: each.offset):
             last = self._own[variable].named_children[-1]
             leaves = last.type in ("return_statement", "break_statement", "continue_statement")

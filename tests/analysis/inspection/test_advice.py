@@ -42,7 +42,9 @@ def on_a_gpu(run):
     return list(advice.advise(replace(run, device=device, overheads=Overheads())))
 
 
-@pytest.mark.parametrize("ending", ["out[i] = x;", "// out[i] = sum;", "if (0) out[i] = sum;"])
+@pytest.mark.parametrize(
+    "ending", ["out[i] = x;", "// out[i] = sum;", "if (0) out[i] = sum;", "sum = x; out[i] = sum;"]
+)
 def test_work_that_is_never_stored_is_reported_with_its_line(simulator, ending):
     (finding,) = series(simulator, ending)
     assert finding.line == 7 and [excerpt.line for excerpt in finding.excerpts] == [5, 7]
@@ -60,6 +62,8 @@ def test_a_dropped_result_of_a_function_is_reported(simulator):
     [
         ("", "out[i] = sum;"),
         ("", "if (sum < 0) out[i] = 1;"),
+        ("", "out[i] = sum; sum = x; out[i] += sum;"),
+        ("#define FINISH out[i] = sum\n", "FINISH; sum = x; out[i] += sum;"),
         ("", "float spare = x + 1; out[i] = sum;"),
         ("#define FINISH out[i] = sum\n", "FINISH;"),
         ("", "float spare[256]; spare[i] = x; out[i] = sum;"),
