@@ -94,11 +94,12 @@ class Notebook:
         pid = self.ok(
             "from clexplore.analysis import simulator_pool\n"
             "from clexplore.measure.precompile import spare_compilers\n"
-            "simulator_pool.close_idle(); spare_compilers.clear(); gc.collect()\n"
+            "simulator_pool.idle.clear(); spare_compilers.clear(); gc.collect()\n"
             "print(runtimes.shared_worker('system').pid)"
         )
         # A worker's size depends on whether its compiler is loaded, so load it.
         self.ok(f"%%clkernel -D STEP={random.randrange(10**9)}*0u --repeat 1" + BUMP)
+        time.sleep(2.5)
         memory = self.process.memory_info().rss + psutil.Process(int(pid)).memory_info().rss
         return memory / 1e6, self.process.num_fds()
 
@@ -153,7 +154,7 @@ def cells():
         elif kind == 5:
             after, allowed = (
                 (moment / 4, notebook.kill_worker),
-                {None, "KernelFault", "LaunchError"},
+                {None, "KernelFault"},
             )
         error, text = notebook.run(code, after)
         assert error in allowed, (code, error, text)
@@ -244,11 +245,14 @@ def cramped():
     notebook.ok("x = np.zeros(2**26, np.int32)")
     notebook.ok("%%clkernel -D STEP=1 --expect x=1 --repeat 2 --as run" + BUMP)
     notebook.ok("assert run.ok and x.all()")
-    notebook.ok("%%clkernel -D STEP=1 --global 64 --check --as run" + BUMP)
-    check = notebook.ok("print([finding.kind for finding in run.findings] or 'clean')")
-    measured = f"a 268 MB array ran correctly; --check: {check}"
+    notebook.ok("%%clkernel -D STEP=1 --global 64 --arg x=x[:60] --check --as run" + BUMP)
+    check = notebook.ok("print(*(finding.kind for finding in run.findings))")
+    measured = f"a 268 MB array ran correctly, and --check found {check}"
     report(
-        "a full temporary folder and a 64 MB /dev/shm", measured, "survived", not notebook.close()
+        "a full temporary folder and a 64 MB /dev/shm",
+        measured,
+        "survived",
+        not notebook.close() and bool(check),
     )
 
 

@@ -3,6 +3,7 @@
 import argparse
 import codecs
 import io
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -81,7 +82,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="clexplore.ascii")
     try:
         # Values of `run` are expressions, which argparse would take for flags.
-        return _run(words[1:]) if words[:1] == ["run"] else _other(words)
+        status = _run(words[1:]) if words[:1] == ["run"] else _other(words)
+        sys.stdout.flush()
+        return status
     except Error as error:
         if "--json" in words:
             name = type(error).__name__
@@ -95,6 +98,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"{type(error).__name__}: {error}", file=sys.stderr)
         is_the_kernels = isinstance(error, BuildError | KernelFault | KernelTimeout)
         return _FAULTY_KERNEL if is_the_kernels else _WRONG_CALL
+    except BrokenPipeError:  # As under `| head`. Closing stdout at exit would complain again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _INTERRUPTED
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return _INTERRUPTED

@@ -252,6 +252,8 @@ class Simulator:
         stderr = logged.read_log(start, keep_bytes) + stderr
         if fatal := _FATAL.search(stderr):
             failure, reasons = _gave_up(fatal), []
+        if not logged.has_room:
+            failure = "the temporary folder is too full to hold the simulator's reports"
         is_cut |= logged.log_bytes > start + keep_bytes
         if fatal:
             logged.worker.stop()  # It leaves the launch half done.

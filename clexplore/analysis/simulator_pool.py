@@ -3,15 +3,13 @@
 Oclgrind reads its settings once, from the environment, so each set of settings needs a process.
 """
 
-import os
-import tempfile
-import weakref
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from clexplore.engine import runtimes
 from clexplore.engine.pool import IdlePool
-from clexplore.engine.shared import file_prefix
+from clexplore.engine.shared import SharedFile
 
 MOST_IDLE = 4
 _LOG_BYTES_TO_RETIRE = 2**24
@@ -22,11 +20,16 @@ class LoggedWorker:
 
     def __init__(self, settings: Mapping[str, str]) -> None:
         self.settings = dict(settings)
-        descriptor, path = tempfile.mkstemp(prefix=file_prefix(os.getpid()), suffix=".log")
-        os.close(descriptor)
-        self.log = Path(path)
-        self._remove_log = weakref.finalize(self, _remove, self.log, os.getpid())
-        self.worker = runtimes.new_worker(runtimes.OCLGRIND, {**settings, "OCLGRIND_LOG": path})
+        self._file = SharedFile()
+        self.log = Path(self._file.path)
+        self.worker = runtimes.new_worker(
+            runtimes.OCLGRIND, {**settings, "OCLGRIND_LOG": self._file.path}
+        )
+
+    @property
+    def has_room(self) -> bool:
+        """Oclgrind drops its reports silently on a full disk, which would read as no fault."""
+        return self._file.in_memory or shutil.disk_usage(self.log).free > _LOG_BYTES_TO_RETIRE
 
     def start(self) -> None:
         if self.worker.pid is None:
@@ -47,12 +50,7 @@ class LoggedWorker:
 
     def close(self) -> None:
         self.worker.stop()
-        self._remove_log()
-
-
-def _remove(log: Path, owner: int) -> None:
-    if os.getpid() == owner:
-        log.unlink(missing_ok=True)
+        self._file.close()
 
 
 idle = IdlePool(LoggedWorker.close, MOST_IDLE)

@@ -14,7 +14,7 @@ from clexplore.engine.supervisor import cancellable, is_cancelled
 from clexplore.measure.sweep import Progress
 from clexplore.model import wording
 from clexplore.model.device import Device
-from clexplore.model.errors import Cancelled, KernelFault
+from clexplore.model.errors import Cancelled
 from clexplore.model.launch import Launch
 from clexplore.model.ndrange import NDRange
 from clexplore.model.run import Run
@@ -99,7 +99,7 @@ class SlicedStage(Stage):
     def _in_pieces(self, launch: Launch, fresh: bool, keep_bytes: int, cold: bool) -> Execution:
         whole = launch.ndrange
         part = replace(launch, program=ids.for_pieces(launch.program, whole))
-        total, done, pid = math.prod(whole.num_groups or ()), 0, None
+        total, done = math.prod(whole.num_groups or ()), 0
         activity = f"Timed launch {self._timed}" if self._timed else "Running in pieces"
         pieces: list[Piece] = []
         tally = _Tally(keep_bytes)
@@ -111,9 +111,6 @@ class SlicedStage(Stage):
                     execution = self._cold_piece(part)
                 else:
                     execution = super().execute(part, fresh=fresh and not done)
-            # A new worker would have gone on from the original inputs.
-            if (pid := pid or self.worker.pid) != self.worker.pid:
-                raise KernelFault("the worker process ended between two pieces.", "Run it again.")
             tally.add(execution)
             pieces.append(Piece(done, count, execution.kernel_ns))
             done += count

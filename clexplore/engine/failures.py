@@ -1,6 +1,8 @@
 """Turns a lost worker or a driver's refusal into the error that the user reads."""
 
+import math
 import signal
+from functools import partial
 
 from clexplore.engine import protocol
 from clexplore.engine.capture import KEPT_BYTES
@@ -17,6 +19,7 @@ from clexplore.model.errors import (
 )
 from clexplore.model.launch import Launch, Memory
 
+_BEFORE_ANY_WORD = protocol.Deadline("transferring", protocol.TRANSFER_LIMIT_S)
 _UNCHANGED = "No variable changed."
 _CRASH_CAUSES = (
     "Usual causes: an index far outside a buffer, a barrier that not every work-item reaches, "
@@ -41,9 +44,14 @@ def ask(
     keep_bytes: int = KEPT_BYTES,
 ) -> Reply:
     """A worker's reply, or the Error that explains why there is none."""
+    send = partial(worker.request, request, _BEFORE_ANY_WORD, keep_bytes)
     try:
-        first = protocol.Deadline("transferring", protocol.TRANSFER_LIMIT_S)
-        reply = worker.request(request, first, keep_bytes)
+        try:
+            reply = send()
+        except WorkerLost as lost:
+            if lost.deadline is not _BEFORE_ANY_WORD or not _was_killed(lost):
+                raise
+            reply = send()  # It was killed while idle, and had not yet finished dying.
     except WorkerLost as lost:
         error = _explain_loss(lost, device, launch)
         error.printed = str(lost.stdout)
@@ -51,6 +59,8 @@ def ask(
     if not isinstance(reply.value, protocol.Refusal):
         return reply
     refusal = reply.value
+    if refusal == protocol.DATA_LOST:
+        raise _killed_error()
     if refusal.routine in ("clWaitForEvents", "clFinish", "clGetEventProfilingInfo"):
         # A GPU reports a fault this way, and its context is useless afterwards.
         worker.stop()
@@ -66,14 +76,22 @@ def ask(
     )
 
 
+def _killed_error() -> KernelFault:
+    return KernelFault(
+        f"the worker process was killed from outside. {_UNCHANGED}",
+        "The system does that when memory runs out. Run it again, or use smaller arrays.",
+    )
+
+
+def _was_killed(lost: WorkerLost) -> bool:
+    return not lost.timed_out and -lost.exit_status == getattr(signal, "SIGKILL", None)
+
+
 def _explain_loss(lost: WorkerLost, device: Device, launch: Launch | None) -> Error:
     last_words = [line[:200] for line in lost.stderr.text.strip().splitlines()[-3:]]
-    if not lost.timed_out and -lost.exit_status == getattr(signal, "SIGKILL", None):
-        return KernelFault(
-            f"the worker process was killed from outside. {_UNCHANGED}",
-            "The system does that when memory runs out. Run it again, or use smaller arrays.",
-        )
-    if lost.activity == "building":
+    if _was_killed(lost):
+        return _killed_error()
+    if lost.deadline.activity == "building":
         problem = (
             f"was stopped after {protocol.BUILD_LIMIT_S:g} s"
             if lost.timed_out
@@ -85,7 +103,7 @@ def _explain_loss(lost: WorkerLost, device: Device, launch: Launch | None) -> Er
             "condition; or try another --device.",
             *last_words,
         )
-    if lost.activity == "starting" or launch is None:
+    if lost.deadline.activity == "starting" or launch is None:
         problem = "does not answer" if lost.timed_out else f"crashed ({lost.cause})"
         return DeviceError(
             f"the runtime of {device.label} {problem}.", *last_words, "Run `clexplore doctor`."
@@ -113,7 +131,9 @@ def overrun_error(launch: Launch, overruns: list[tuple[Memory, protocol.Overrun]
         side = "before the start" if first < 0 else "past the end"
         length = wording.count(memory.data.nbytes // size, "element")
         lines.append(f"the kernel wrote {side} of {name}: {span}, but {name} has {length}.")
-    if launch.ndrange.padding:
+    # An array with an element for each group is too short for other reasons than padding.
+    is_per_item = any(m.data.size >= math.prod(launch.ndrange.requested_size) for m, _ in overruns)
+    if launch.ndrange.padding and is_per_item:
         remedy = (
             f"--pad added {wording.count(launch.ndrange.padding, 'work-item')}, which must do "
             "nothing: guard the write with a test such as if (i < n)."

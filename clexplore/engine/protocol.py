@@ -159,4 +159,7 @@ class Refusal:
     detail: str = ""
 
 
+DATA_LOST = Refusal("no data", "the worker")
+"""The request goes on from an earlier one, which a worker before this one answered."""
+
 Request = ListDevices | Compile | GetBinary | Execute | Holds | Download | Sample | Release

@@ -40,25 +40,31 @@ def as_bytes(array: Array) -> Array:
     return array.reshape(-1).view(np.uint8)
 
 
-class SharedBytes:
+class SharedFile:
+    """An empty file, in memory where that can be, that a worker opens by its path."""
+
+    def __init__(self) -> None:
+        self.in_memory = has_memfd()
+        if self.in_memory:
+            self.descriptor = os.memfd_create("clexplore")
+            self.path = f"/proc/{os.getpid()}/fd/{self.descriptor}"
+        else:
+            self.descriptor, self.path = tempfile.mkstemp(prefix=file_prefix(os.getpid()))
+        name = None if self.in_memory else self.path
+        self.close = weakref.finalize(self, _release, self.descriptor, name, os.getpid())
+
+
+class SharedBytes(SharedFile):
     """Owned by the parent; a worker opens it through `segment`."""
 
     def __init__(self, nbytes: int, contents: Array | None = None) -> None:
-        in_memory = has_memfd()
         try:
-            if in_memory:
-                self._descriptor = os.memfd_create("clexplore")
-                path = f"/proc/{os.getpid()}/fd/{self._descriptor}"
-            else:
-                self._descriptor, path = tempfile.mkstemp(prefix=file_prefix(os.getpid()))
-            self.close = weakref.finalize(
-                self, _release, self._descriptor, None if in_memory else path, os.getpid()
-            )
-            self.segment = Segment(path, nbytes, next(_serials))
+            super().__init__()
+            self.segment = Segment(self.path, nbytes, next(_serials))
             if contents is not None:
                 self._write(as_bytes(contents))
-            elif in_memory:
-                os.ftruncate(self._descriptor, nbytes)
+            elif self.in_memory:
+                os.ftruncate(self.descriptor, nbytes)
             else:
                 self._write(np.zeros(nbytes, np.uint8))
         except OSError as error:
@@ -67,19 +73,19 @@ class SharedBytes:
             raise LaunchError(
                 f"cannot share {wording.byte_size(nbytes)} with the worker: {error.strerror}.",
                 "Free some memory, or use smaller arrays."
-                if in_memory
+                if self.in_memory
                 else "Free some space in the temporary folder, or point TMPDIR at a larger one.",
             ) from None
 
     def _write(self, data: Array) -> None:
         done = 0
         while done < len(data):
-            done += os.write(self._descriptor, data[done : done + _CHUNK_BYTES].data)
+            done += os.write(self.descriptor, data[done : done + _CHUNK_BYTES].data)
 
     def array_like(self, like: Array) -> Array:
         """The contents as a private array, which outlives this object."""
-        if like.nbytes >= _MAP_FROM_BYTES and has_memfd():
-            mapping = mmap.mmap(self._descriptor, like.nbytes, access=mmap.ACCESS_COPY)
+        if like.nbytes >= _MAP_FROM_BYTES and self.in_memory:
+            mapping = mmap.mmap(self.descriptor, like.nbytes, access=mmap.ACCESS_COPY)
             return np.frombuffer(mapping, like.dtype).reshape(like.shape)
         array = np.empty(like.shape, like.dtype)
         with Path(self.segment.path).open("rb") as file:

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from clexplore.engine.capture import KEPT_BYTES, Capture, Printed
-from clexplore.engine.protocol import BUILD_LIMIT_S, Activity, Deadline, Release, Request
+from clexplore.engine.protocol import BUILD_LIMIT_S, Deadline, Release, Request
 from clexplore.model.errors import Cancelled
 
 _START = Deadline("starting", 60.0)
@@ -60,7 +60,8 @@ class Reply:
 class WorkerLost(Exception):
     """The worker died, or was killed for running past its deadline."""
 
-    activity: Activity
+    deadline: Deadline
+    """The last that the worker gave, which says what it was doing."""
     timed_out: bool
     exit_status: int
     stdout: Printed
@@ -206,9 +207,7 @@ class Worker:
                 process.popen.wait(timeout=2)
         self.stop()
         status = process.popen.returncode or 0
-        return WorkerLost(
-            deadline.activity, timed_out, status, process.stdout.take(), process.stderr.take()
-        )
+        return WorkerLost(deadline, timed_out, status, process.stdout.take(), process.stderr.take())
 
 
 def _forget_workers() -> None:

@@ -59,6 +59,8 @@ class Exploration:
             self.controls = Controls(resolver, space, start)
         self.setting = self.controls.first
         self.points: dict[Setting, Point] = {}
+        self.faults: dict[Setting, str] = {}
+        """What the Check button has found."""
         self.focus = next(
             (n for n in self.controls.names if n not in self.controls.problem_names), ""
         )

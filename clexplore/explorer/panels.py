@@ -73,6 +73,8 @@ def _verdict(exploration: Exploration) -> tuple[str, Tone]:
         return "measuring", "note"
     if point.row.status != "ok":
         return point.row.status.replace("-", " ").replace("wrong", "wrong result"), "bad"
+    if fault := exploration.faults.get(exploration.setting.normal()):
+        return fault.replace("-", " "), "bad"
     if exploration.is_narrowed():
         return f"covers {wording.significant(100 * exploration.coverage())}% of the range", "note"
     return (

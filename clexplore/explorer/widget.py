@@ -14,7 +14,7 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display
 from markupsafe import Markup
 
-from clexplore.analysis import inspection
+from clexplore.analysis import faults, inspection
 from clexplore.engine import discovery
 from clexplore.explorer import panels
 from clexplore.explorer.exploration import Exploration, exclusive
@@ -25,6 +25,7 @@ from clexplore.measure.compare import check_comparable
 from clexplore.model.errors import Error
 from clexplore.model.run import Run
 from clexplore.planning.plan import VIEWS, Plan
+from clexplore.views import check as check_view
 from clexplore.views import inspection as inspection_view
 from clexplore.views import render
 from clexplore.views import run as run_view
@@ -203,7 +204,10 @@ class Explorer:
 
     def _still(self) -> dict[str, str]:
         content = [*panels.readout(self.exploration), *panels.overview(self.exploration)]
-        html = f'<div class="{self._snapshot_class}">{render.page(content)}</div>'
+        page = render.page(
+            [*content, Message("note", "A still picture. Run the cell for sliders.")]
+        )
+        html = f'<div class="{self._snapshot_class}">{page}</div>'
         return {"text/html": html, "text/plain": render.text(content)}
 
     def _draw_tab(self) -> None:
@@ -258,15 +262,15 @@ class Explorer:
         self.buttons["pin"].description = "Unpin" if self.exploration.baseline else "Pin baseline"
 
     def _check(self) -> None:
-        from clexplore.analysis import faults
-        from clexplore.views import check as check_view
-
         self._working("Checking in the simulator…")
         configuration = self.exploration.configuration()
         budget_s = configuration.scope.number(self.exploration.plan.budget, "--budget")
         with exclusive():
             launch = configuration.prepared.launch
             check = faults.check(launch, budget_s) if budget_s else faults.check(launch)
+        if check.found_fault:
+            self.exploration.faults[self.exploration.setting.normal()] = check.findings[0].kind
+            self._paint()
         self._notify(check_view.blocks(check))
 
     def _line(self) -> None:

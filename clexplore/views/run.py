@@ -127,8 +127,8 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
     if run.timing and not run.device.is_simulator:
         yield "Timing", exactness(run.timing)
     yield from (("Result", v.message) for v in run.verifications if v.passed)
-    if run.outputs and not run.verifications:
-        yield "Wrote", wording.listing(run.outputs)
+    if written := [] if run.verifications else [e.name for e in run.events if e.kind == "download"]:
+        yield "Wrote", wording.listing(written)
 
 
 def problems(run: Run) -> Iterator[Block]:

@@ -128,7 +128,7 @@ def test_it_stops_between_pieces_and_keeps_the_worker(cpu, how):
 def test_a_worker_lost_in_a_gap_is_an_error(cpu):
     kernel, args, size = counting(cpu)
     worker = runtimes.shared_worker(cpu.runtime)
-    with pytest.raises(KernelFault, match="between two pieces"):
+    with pytest.raises(KernelFault, match="killed from outside"):
         kernel.run(args, size, 4, slice_ms=TINY_MS, progress=lambda *_: worker.stop())
 
 

@@ -99,8 +99,17 @@ def test_a_worker_killed_while_idle_is_replaced_unnoticed(cpu):
     assert still_works(cpu)
     worker = runtimes.shared_worker(cpu.runtime)
     os.kill(worker.pid, signal.SIGKILL)
-    eventually(lambda: worker.pid is None)
     assert still_works(cpu)
+
+
+def test_work_that_goes_on_from_a_lost_worker_fails_rather_than_starts_over(cpu):
+    bump = launch(cpu, "bump").launch
+    with Stage(cpu) as stage:
+        for carry_on in (lambda: stage.execute(bump, fresh=False), lambda: stage.collect(bump)):
+            stage.execute(bump)
+            os.kill(stage.worker.pid, signal.SIGKILL)
+            with pytest.raises(KernelFault, match="killed from outside"):
+                carry_on()
 
 
 def test_a_stuck_build_is_stopped(cpu, monkeypatch):

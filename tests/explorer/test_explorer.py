@@ -195,7 +195,7 @@ def test_the_device_picker(vadd, simulator):
 
 def test_check_and_the_tabs_work_on_the_current_choice(opened, simulator):
     explorer = opened("kernel void k(global int *x) {\n x[0]++; }", {}, 16, 4, out={"x": 1})
-    assert "line 2" in press(explorer, "check")
+    assert "line 2" in press(explorer, "check") and "✗ data race" in words(explorer.readout)
     assert "Working it out" in explorer.panes["timeline"].value
     explorer.tabs.selected_index = 1
     assert "4 groups" in words(explorer.panes["timeline"])

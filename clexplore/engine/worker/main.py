@@ -13,6 +13,7 @@ from pathlib import Path
 from clexplore.engine.protocol import END_OF_OUTPUT
 from clexplore.engine.shared import file_prefix
 
+_IDLE_S = 2.0
 _libc = ctypes.cdll.ucrtbase if sys.platform == "win32" else ctypes.CDLL(None)
 
 
@@ -38,6 +39,9 @@ def main(handle: int, parent: int) -> None:
             for descriptor in (1, 2):
                 os.write(descriptor, END_OF_OUTPUT)
             connection.send(reply)
+            # glibc keeps what buffers and the compiler have freed, unless it is asked for it.
+            if hasattr(_libc, "malloc_trim") and not connection.poll(_IDLE_S):
+                _libc.malloc_trim(0)
             reply = server.answer(connection.recv())
     _exit_with_parent(parent)
 

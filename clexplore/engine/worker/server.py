@@ -56,12 +56,19 @@ class Server:
                 return self._program(code, binary).report
             case protocol.GetBinary(code):
                 return self._program(code).handle.get_info(cl.program_info.BINARIES)[0]
-            case protocol.Execute():
+            case protocol.Execute(call, fresh):
+                held = (
+                    a.key in self._memories
+                    for a in call.arguments
+                    if isinstance(a, protocol.MemoryRef)
+                )
+                if not fresh and not all(held):
+                    return protocol.DATA_LOST
                 return self._execute(request)
             case protocol.Sample():
                 return self._sample(request)
             case protocol.Holds(key, _) | protocol.Download(key, _) if key not in self._memories:
-                return protocol.Refusal("nothing", "the worker", "It was restarted. Run again.")
+                return protocol.DATA_LOST
             case protocol.Holds(key, contents):
                 memory = self._memories[key]
                 if contents == memory.reference.contents:
