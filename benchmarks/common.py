@@ -116,6 +116,6 @@ def shell(**variables):
     from IPython.core.interactiveshell import InteractiveShell
 
     made = InteractiveShell.instance()
-    made.run_line_magic("load_ext", "clexplore")
+    made.extension_manager.load_extension("clexplore")
     made.user_ns.update(variables, np=np)
     return made

@@ -74,12 +74,14 @@ MOVE = """async ([index, key, size]) => {
         return hasReadout() && image?.complete && image.src != oldImage;
     };
     const started = performance.now();
-    output.querySelector(".noUi-handle").dispatchEvent(new KeyboardEvent("keydown", {key}));
+    const handle = output.querySelector(`${ours ? ".clx-local-0" : ""} .noUi-handle`);
+    handle.dispatchEvent(new KeyboardEvent("keydown", {key}));
     let readout;
     while (true) {
         await new Promise(requestAnimationFrame);
         readout ??= hasReadout() ? performance.now() - started : undefined;
         if (hasPlot()) return [readout, performance.now() - started];
+        if (performance.now() - started > 10000) throw Error(`no repaint at ${size}`);
     }
 }"""
 
@@ -97,7 +99,7 @@ def main():
             for size in sizes:
                 for index, taken in times.items():
                     taken.append(lab.page.evaluate(MOVE, [index, key, size]))
-                    lab.page.wait_for_timeout(1200)  # So that neither side's after-work counts.
+                    lab.page.wait_for_timeout(1000)  # So that neither side's after-work counts.
             return times
 
         new, again = {1: [], 2: []}, {1: [], 2: []}
