@@ -19,8 +19,9 @@ from clexplore.model.run import Run
 from clexplore.model.signature import Signature
 from clexplore.model.sweep import Sweep
 from clexplore.planning.formula import Formula, from_function
+from clexplore.planning.matching import choose_kernel
 from clexplore.planning.plan import VIEWS, Plan
-from clexplore.planning.resolver import NoGlobalSize, Resolver, choose_kernel
+from clexplore.planning.resolver import NoGlobalSize, Resolver
 from clexplore.planning.space import explore_space, first_choice
 from clexplore.source.assembly import read_source
 from clexplore.views.progress import terminal_progress

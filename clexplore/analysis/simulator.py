@@ -31,8 +31,8 @@ from clexplore.model.launch import Launch
 from clexplore.model.legality import GroupRules
 from clexplore.model.ndrange import NDRange, Shape
 from clexplore.model.program import Program
-from clexplore.source import ids
 from clexplore.source.cleaning import blank
+from clexplore.source.rewriting import ids
 
 UNOPTIMISED = ("-cl-opt-disable",)
 """Optimised code hides overruns of private arrays, and has instructions that Oclgrind lacks."""

@@ -19,7 +19,7 @@ from clexplore.model.launch import Launch
 from clexplore.model.ndrange import NDRange
 from clexplore.model.run import Run
 from clexplore.model.timing import Event
-from clexplore.source import ids
+from clexplore.source.rewriting import ids
 
 WATCHDOG_S = 2.0
 """About when Windows, X11 and macOS reset a GPU that drives a display."""

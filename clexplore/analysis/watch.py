@@ -14,9 +14,9 @@ from clexplore.model.errors import Error, OptionError
 from clexplore.model.launch import Launch
 from clexplore.model.ndrange import NDRange, Shape
 from clexplore.model.program import Program
-from clexplore.source import watching
 from clexplore.source.names import NUMBERS
-from clexplore.source.watching import Site
+from clexplore.source.rewriting import watching
+from clexplore.source.rewriting.watching import Site
 
 FIRST_STEPS, LAST_STEPS = 150, 50
 _PRINTED_BYTES = 2 * 2**20

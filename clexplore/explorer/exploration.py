@@ -31,7 +31,6 @@ from clexplore.planning.space import Space, explore_space, legal_ones
 
 # Up to this much data is sent again at each move, so that the event timeline shows its transfers.
 _RESEND_UP_TO_BYTES = 2**26
-_FIRST_LOOK_S = 0.01
 _DATA = (np.ndarray, np.random.Generator, np.random.RandomState, bytearray)
 
 
@@ -140,7 +139,7 @@ class Exploration:
         with exclusive():
             attempt = self._attempt(configuration)
             timing = known.row.timing if known else None
-            first_look = replace(rule_for(key.device), budget_s=_FIRST_LOOK_S, patience_s=0.1)
+            first_look = replace(rule_for(key.device), budget_s=0, patience_s=0.1)
             timing = timing or bench.time(attempt, first_look)
         row = Row(
             configuration.params,

@@ -18,6 +18,7 @@ class Inputs:
     def __init__(self, controls: Controls, on_move: Callable[[], None]) -> None:
         self._controls, self._on_move = controls, on_move
         self._moves: dict[Key, Any] = {}
+        self._holders: dict[Key, Any] = {}
         self._lock = threading.Lock()
         self._own_change = threading.local()
         first = controls.first
@@ -36,25 +37,23 @@ class Inputs:
             options=_device_options([first.device]), description="device"
         )
         self._watch(("device", 0), self.device)
-        pairs = zip(self.global_sliders, self.local_sliders, strict=True)
-        sliders = [slider for pair in pairs for slider in pair]
+        dimensions = range(len(first.global_size))
+        sliders = [self._holders[kind, d] for d in dimensions for kind in ("global", "local")]
         last = widgets.HBox([self.device, self.pad]).add_class("clx-device")
         self.box = widgets.Box([*sliders, *self.named.values(), last]).add_class("clx-controls")
 
     def _size_sliders(
         self, kind: str, stops: Sequence[Sequence[int]], size: Sequence[int]
     ) -> list[Any]:
-        return [
-            self._watch(
-                (kind, dimension),
-                widgets.SelectionSlider(
-                    options=_size_options(stops[dimension], value),
-                    value=value,
-                    description=f"{kind} {dimension}" if len(size) > 1 else f"{kind} size",
-                ).add_class(f"clx-{kind}-{dimension}"),
-            )
-            for dimension, value in enumerate(size)
-        ]
+        return [self._slider(kind, d, _size_options(stops[d], n), n) for d, n in enumerate(size)]
+
+    def _slider(self, kind: str, dimension: int, options: list[tuple[str, int]], value: int) -> Any:
+        is_flat = len(self._controls.first.global_size) == 1
+        description = f"{kind} {'size' if is_flat else dimension}"
+        slider = widgets.SelectionSlider(options=options, value=value, description=description)
+        # In a box of its own, so that replacing it does not redraw the control that has the focus.
+        self._holders.setdefault((kind, dimension), widgets.Box()).children = [slider]
+        return self._watch((kind, dimension), slider.add_class(f"clx-{kind}-{dimension}"))
 
     def _watch(self, key: Key, widget: Any, trait: str = "value") -> Any:
         def moved(change: Any) -> None:
@@ -96,7 +95,12 @@ class Inputs:
         for kind, sliders, stops, size in kinds:
             for dimension, slider in enumerate(sliders):
                 value = self._moves.get((kind, dimension), size[dimension])
-                self._set(slider, _size_options(stops[dimension], value), value)
+                options = _size_options(stops[dimension], value)
+                if options == list(slider.options):
+                    self._set(slider, options, value)
+                else:  # A slider that is on show does not take on new options.
+                    sliders[dimension] = self._slider(kind, dimension, options, value)
+                    close_all(slider)
 
     def offer_devices(self, devices: Sequence[Device]) -> None:
         current = self.device.value
@@ -111,6 +115,14 @@ class Inputs:
                 widget.value = value
         finally:
             self._own_change.is_on = False
+
+
+def close_all(widget: Any) -> None:
+    """A widget and all within it. Closing the outer one alone would leave the rest registered."""
+    parts = [getattr(widget, name, None) for name in ("layout", "style")]
+    for part in (*getattr(widget, "children", ()), *filter(None, parts)):
+        close_all(part)
+    widget.close()
 
 
 def _size_options(stops: Sequence[int], value: int) -> list[tuple[str, int]]:

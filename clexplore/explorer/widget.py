@@ -18,7 +18,7 @@ from clexplore.analysis import faults, inspection
 from clexplore.engine import discovery
 from clexplore.explorer import panels
 from clexplore.explorer.exploration import Exploration, exclusive
-from clexplore.explorer.inputs import Inputs
+from clexplore.explorer.inputs import Inputs, close_all
 from clexplore.explorer.jobs import Jobs
 from clexplore.explorer.magic_line import magic_line
 from clexplore.measure.compare import check_comparable
@@ -47,6 +47,7 @@ class Explorer:
     def __init__(self, plan: Plan, synchronous: bool | None = None) -> None:
         self.exploration = Exploration(plan)
         self._jobs = Jobs("google.colab" in sys.modules if synchronous is None else synchronous)
+        self._painting = threading.Lock()
         self._snapshot: Any = None
         self._snapshot_class = f"clx-snapshot-{secrets.token_hex(4)}"
         self._inspected: Run | None = None
@@ -104,14 +105,7 @@ class Explorer:
         self._is_closed, self._inspected = True, None
         self._jobs.submit(self.exploration.close)
         self._jobs.wait(5)
-        pending = [self.widget]
-        while pending:
-            widget = pending.pop()
-            pending += [
-                *getattr(widget, "children", ()),
-                *filter(None, map(widget._trait_values.get, ("layout", "style"))),
-            ]
-            widget.close()
+        close_all(self.widget)
 
     def _button(self, label: str, tooltip: str, action: Callable[[], None]) -> Any:
         button = widgets.Button(description=label, tooltip=tooltip)
@@ -169,8 +163,6 @@ class Explorer:
         finally:
             is_painted.set()
             late.cancel()
-
-    _painting = threading.Lock()
 
     def _say_busy(self, is_painted: threading.Event) -> None:
         """A slow choice must not leave the last one's numbers standing as if they were its own."""

@@ -32,6 +32,7 @@ class Runner:
     """Its median in each round."""
     stopped: StopReason = "budget"
     failed: bool = False
+    quickest_ns: float = math.inf
     _stale: bool = False
 
     def restart(self) -> None:
@@ -46,6 +47,7 @@ class Runner:
         if self._stale:
             self.pairs, self.rounds, self._stale = [], [], False
         self.pairs += pairs
+        self.quickest_ns = min(self.quickest_ns, *(event for event, _ in pairs))
         self.rounds.append(statistics.median(event for event, _ in pairs))
         self.estimate_ns = statistics.median(event for event, _ in self.pairs)
 
@@ -110,7 +112,9 @@ class Race:
             leader, factor = self.leader, _CLEARLY_SLOWER.get(rounds, math.inf)
             for runner in list(self.runners):
                 pairs = zip(runner.rounds, leader.rounds, strict=True)
-                if all(own > factor * best + self.resolution_ns for own, best in pairs):
+                is_behind = all(own > factor * best + self.resolution_ns for own, best in pairs)
+                # Noise only adds time, so one quick launch shows that a runner was just unlucky.
+                if is_behind and runner.quickest_ns > (1 + factor) / 2 * leader.quickest_ns:
                     runner.stopped = "dropped"
                     self.runners.remove(runner)
 

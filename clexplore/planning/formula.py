@@ -167,3 +167,22 @@ def names_in(*values: Any) -> set[str]:
         elif isinstance(value, Mapping):
             found |= names_in(*value.values())
     return found
+
+
+def plain_value(value: Any) -> Any:
+    """A value that can stand in a table and in JSON; data is only described."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, tuple) and len(value) <= 16:
+        return tuple(map(plain_value, value))
+    if isinstance(value, int) and not isinstance(value, bool):
+        return int(value)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype}{list(value.shape)}"
+    return (
+        str(value)
+        if isinstance(value, numbers.Number)
+        else getattr(value, "__name__", type(value).__name__)
+    )

@@ -1,7 +1,6 @@
 """Turns a plan and a choice into a launch."""
 
 import math
-import numbers
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,12 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from clexplore.binding import packing
 from clexplore.binding.arguments import Binder, Bound, NewArray
-from clexplore.binding.numbers import Misfit
 from clexplore.engine import discovery, programs
 from clexplore.model import wording
-from clexplore.model.errors import ArgumentError, BuildError, OptionError
+from clexplore.model.errors import BuildError, OptionError
 from clexplore.model.launch import Launch
 from clexplore.model.legality import GroupRules, check_extent, check_launch
 from clexplore.model.ndrange import NDRange, Shape
@@ -22,7 +19,8 @@ from clexplore.model.presentable import Presentable
 from clexplore.model.program import Build, Program
 from clexplore.model.signature import Parameter, Signature
 from clexplore.model.timing import Work
-from clexplore.planning.formula import Formula, c_text, names_in
+from clexplore.planning.formula import Formula, c_text, names_in, plain_value
+from clexplore.planning.matching import check_names, choose_kernel, element_shape
 from clexplore.planning.plan import NARROWED, PADDED, Choice, Plan
 from clexplore.planning.scope import MISSING, Circular, Memo, Scope, spread_choices, to_shape
 from clexplore.source.assembly import assemble
@@ -159,7 +157,7 @@ class Configuration:
     def unchecked(self) -> Prepared:
         """With its arguments bound, but perhaps over a limit."""
         signature = self.signature
-        self._check_names()
+        check_names(self.plan, signature)
         check_extent(self.ndrange, self.resolver.device)
         if self.ndrange.local_size and min(self.ndrange.local_size, default=0) < 1:
             self.rules.check(self.ndrange)
@@ -214,7 +212,7 @@ class Configuration:
         params = {}
         for name in (*getters, *self.plan.defines, *self.plan.lets):
             try:
-                params[name] = _plain(
+                params[name] = plain_value(
                     getters[name]() if name in getters else self.scope.named(name)
                 )
             except (OptionError, BuildError):
@@ -307,7 +305,7 @@ class Configuration:
             if value is MISSING and parameter.kind != "sampler":
                 raise NoGlobalSize(f"there is no global size, and {parameter.name} has no value.")
             if is_array and value is not None:
-                shapes[parameter.name] = _element_shape(parameter, value)
+                shapes[parameter.name] = element_shape(parameter, value)
         distinct = set(shapes.values())
         if len(distinct) != 1 or not 1 <= len(shape := distinct.pop()) <= 3:
             found = ", ".join(f"{name} {shape}" for name, shape in shapes.items()) or "none"
@@ -319,82 +317,3 @@ class Configuration:
             f"from the shape of {wording.listing(shapes)}."
         )
         return shape[::-1]
-
-    def _check_names(self) -> None:
-        plan, signature = self.plan, self.signature
-        kinds = {parameter.name: parameter.kind for parameter in signature.parameters}
-        uses = {
-            "--arg": plan.args,
-            "--out": plan.outs,
-            "--expect": plan.expected,
-            "--show": plan.show,
-        }
-        problems = []
-        for option, names in uses.items():
-            for name in names:
-                if name not in kinds:
-                    problems.append(
-                        f"{option} {name}: {signature.name} has no such parameter."
-                        f"{wording.did_you_mean(name, kinds)}"
-                    )
-                elif option in ("--expect", "--show") and kinds[name] not in ("buffer", "image"):
-                    problems.append(
-                        f"{option} {name}: only a __global array or an image has a result."
-                    )
-        if problems:
-            raise ArgumentError(*problems, f"The kernel is {signature.declaration}.")
-
-
-def choose_kernel(build: Build, name: str | None) -> Signature:
-    kernels = {signature.name: signature for signature in build.signatures}
-    if not kernels:
-        raise BuildError(
-            "the source has no kernel.", "A kernel starts with: __kernel void name(...)"
-        )
-    if name is None and len(kernels) == 1:
-        return build.signatures[0]
-    if name in kernels:
-        return kernels[name]
-    problem = (
-        f"the source has {len(kernels)} kernels."
-        if name is None
-        else f"the source has no kernel {name}.{wording.did_you_mean(name, kernels)}"
-    )
-    raise OptionError(problem, f"Choose with --kernel: {wording.listing(kernels, 'or')}.")
-
-
-def _element_shape(parameter: Parameter, value: Any) -> Shape:
-    """The shape of an array in the parameter's elements: (n, 4) floats are n float4s."""
-    if isinstance(value, NewArray):
-        return value.shape
-    try:
-        array = packing.to_array(value)
-    except Misfit:
-        return ()
-    if parameter.type is None:
-        return array.shape[: 3 if parameter.spelling == "image3d_t" else 2]
-    shape, inner = array.shape, parameter.type.dtype.shape
-    if not inner or not shape or array.dtype.names or array.dtype.kind == "c":
-        return shape
-    if len(shape) > len(inner) and shape[-1] <= inner[-1]:
-        return shape[: -len(inner)]
-    return (*shape[:-1], shape[-1] // math.prod(inner))
-
-
-def _plain(value: Any) -> Any:
-    """A value that can stand in a table and in JSON; data is only described."""
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, tuple) and len(value) <= 16:
-        return tuple(map(_plain, value))
-    if isinstance(value, int) and not isinstance(value, bool):
-        return int(value)
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, np.ndarray):
-        return f"{value.dtype}{list(value.shape)}"
-    return (
-        str(value)
-        if isinstance(value, numbers.Number)
-        else getattr(value, "__name__", type(value).__name__)
-    )

@@ -133,7 +133,7 @@ def event_picture(events: Sequence[Event], width: float = 440) -> Markup:
         for i, e in enumerate(shown)
     }
     plot = svg.Plot(
-        "Events of one launch",
+        "Events of the first launch",
         svg.time_axis(0, clock, "time, less the pauses between commands"),
         svg.Axis(len(shown) - 0.5, -0.5, "", names),
         width,

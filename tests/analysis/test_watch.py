@@ -9,7 +9,7 @@ from clexplore import Kernel, KernelFault, OptionError
 from clexplore.analysis.watch import FIRST_STEPS, LAST_STEPS, watch
 from clexplore.engine.programs import build
 from clexplore.engine.stage import Stage
-from clexplore.source.watching import watched
+from clexplore.source.rewriting.watching import watched
 from clexplore.views import render
 from clexplore.views.watch import happening, section
 from tests.analysis.check_kernels import FENCE, VALID, Case

@@ -95,6 +95,18 @@ def test_kernel_cells_are_highlighted_as_opencl_c(lab):
     expect(editor).to_have_attribute("data-language", "python")
 
 
+def test_a_size_that_is_let_moves_the_global_slider_and_its_stops(lab):
+    line = "%%clkernel --let n=[64, 1024] --global n --local 8 --out x --explore"
+    lab.open("let.ipynb", [CELLS[0], line + "\nkernel void k(global int *x, int n) { *x = n; }"])
+    lab.run_all()
+    cell = lab.cell(1)
+    cell.locator(".clx-pick-n .noUi-handle").press("ArrowRight")
+    expect(cell.locator(".clx-global-0 .widget-readout")).to_have_text("1,024")
+    expect(cell.locator(".clx-pick-n .noUi-handle")).to_be_focused()
+    cell.locator(".clx-global-0 .noUi-handle").press("ArrowLeft")
+    expect(cell.locator(".clx-readout")).to_contain_text("work-items 512")
+
+
 def test_interrupt_stops_an_endless_loop_and_the_next_cell_works(lab):
     lab.open(
         "endless.ipynb",

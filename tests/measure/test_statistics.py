@@ -90,6 +90,18 @@ def test_a_fifth_slower_is_told_apart_and_a_clear_loser_is_dropped_early():
         assert runners[2].stopped == "dropped" and len(runners[2].pairs) < len(runners[1].pairs) / 5
 
 
+def test_a_burst_of_noise_does_not_drop_a_good_runner():
+    turns = itertools.count()
+    unlucky = Runner(
+        lambda n: [(10**6 * (3 if 1 <= next(turns) < 25 else 1), 0) for _ in range(n)], 1e6
+    )
+    steady = Runner(lambda n: [(10**6, 0)] * n, 1e6)
+    unlucky.take_turn(1, discard=0)
+    made = Race([unlucky, steady], 0.03, clock=lambda: 0.0)
+    made.run()
+    assert len(made.tied()) == 2
+
+
 def test_repeat_gives_exactly_so_many_launches():
     runners, tied = race([1e6, 9e6], 0, repeat=7)
     assert ([len(runner.pairs) for runner in runners], tied) == ([7, 7], [0])

@@ -8,7 +8,7 @@ from clexplore.analysis.faults.scene import Scene, Sighting, Target, clusters
 from clexplore.model import wording
 from clexplore.model.check import Fault
 from clexplore.model.launch import Memory
-from clexplore.source import traps
+from clexplore.source.rewriting import traps
 
 _OTHERS_NAMED = 4
 

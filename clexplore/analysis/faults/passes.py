@@ -25,7 +25,7 @@ from clexplore.model.launch import Launch, Memory
 from clexplore.model.ndrange import NDRange, Shape
 from clexplore.model.program import Program
 from clexplore.model.signature import Parameter
-from clexplore.source import traps
+from clexplore.source.rewriting import traps
 
 Checker = Literal["bounds", "races", "uninitialized"]
 

@@ -13,8 +13,8 @@ from clexplore.model.errors import BuildError
 from clexplore.model.launch import Value
 from clexplore.model.ndrange import NDRange
 from clexplore.model.program import Program
-from clexplore.source import stamping
-from clexplore.source.stamping import Clock
+from clexplore.source.rewriting import stamping
+from clexplore.source.rewriting.stamping import Clock
 
 _SPIN_NS = 4e6
 _SPINS = 5

@@ -15,7 +15,7 @@ from clexplore.model.findings import Finding
 from clexplore.model.launch import Launch
 from clexplore.model.program import Program
 from clexplore.model.run import Run
-from clexplore.source.unused import KEEP_AS_VOLATILE, KEEP_BY_TESTING, find_unused
+from clexplore.source.rewriting.unused import KEEP_AS_VOLATILE, KEEP_BY_TESTING, find_unused
 
 _SIMULATING_S = 3.0
 _LEAST_RATIO, _LEAST_INSTRUCTIONS = 1.5, 10

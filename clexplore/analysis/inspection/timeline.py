@@ -30,7 +30,7 @@ from clexplore.model.program import Program
 from clexplore.model.run import Run
 from clexplore.model.timing import FEWEST_FOR_INTERVAL
 from clexplore.model.types import Array
-from clexplore.source import stamping
+from clexplore.source.rewriting import stamping
 
 MOST_GROUPS = 2**22
 _TRACES, _SLOW_NS = 3, 1e9

@@ -16,8 +16,8 @@ from clexplore.model.launch import Launch
 from clexplore.model.ndrange import NDRange, Shape
 from clexplore.model.program import Program
 from clexplore.model.types import Array
-from clexplore.source import expansion, tracing
-from clexplore.source.tracing import Records, Site, Tracer
+from clexplore.source.rewriting import expansion, tracing
+from clexplore.source.rewriting.tracing import Records, Site, Tracer
 
 WHOLE_RECORDS, _WHOLE_S = 450_000, 8.0
 """A launch within both is traced whole."""

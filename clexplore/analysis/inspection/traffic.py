@@ -12,7 +12,7 @@ from clexplore.analysis.inspection.tracing import Trace, trace
 from clexplore.model.inspection import WARP, Access, BufferTraffic, Traffic
 from clexplore.model.launch import Launch, LocalMemory, Memory
 from clexplore.model.types import Array
-from clexplore.source import tracing
+from clexplore.source.rewriting import tracing
 
 _KINDS = {"read": ["read"], "write": ["write"], "update": ["read", "write"], "atomic": ["atomic"]}
 _PICTURED_ITEMS, _PICTURED_TURNS = 64, 8

@@ -120,8 +120,7 @@ def _picture(name: str, roofline: Roofline, ceilings: Ceilings) -> Markup:
     corners = [(left, left * bandwidth), (ridge, peak), (right, peak)]
     plot.polyline([(plot.x(x), plot.y(y)) for x, y in corners], svg.BLUE, stroke_width=2)
     plot.text(plot.right, plot.y(peak) - 10, wording.rate(peak, "FLOP"), "end", fill=svg.BLUE)
-    slope = (plot.x(ridge / 3) - 10, plot.y(peak / 3) - 4)
-    plot.text(*slope, wording.rate(bandwidth, "B"), "end", fill=svg.BLUE)
+    plot.text(plot.left + 6, plot.top + 6, f"slope {wording.rate(bandwidth, 'B')}", fill=svg.BLUE)
     if intensity and reached:
         x, y, roof = plot.x(intensity), plot.y(reached), plot.y(min(peak, intensity * bandwidth))
         is_estimate = bool(_mark(roofline.bytes, roofline.flops))

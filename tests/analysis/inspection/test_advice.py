@@ -7,7 +7,7 @@ import clexplore
 from clexplore.analysis.inspection import advice, inspect
 from clexplore.engine import runtimes
 from clexplore.model.timing import Overheads
-from clexplore.source.unused import find_unused
+from clexplore.source.rewriting.unused import find_unused
 from tests.analysis.inspection.kernels import (
     MANDELBROT,
     MATMUL,

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import clexplore
 from clexplore.analysis.inspection import clocks, inspect, lanes, timeline
 from clexplore.model.inspection import Timeline, Unit
-from clexplore.source import stamping
+from clexplore.source.rewriting import stamping
 from clexplore.views import render
 from clexplore.views.inspection import view
 from tests.analysis.inspection.kernels import kinds, matmul, uneven, vadd

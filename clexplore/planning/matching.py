@@ -1,0 +1,73 @@
+"""Matches a plan with what was built: which kernel, which names, and what shape of launch."""
+
+import math
+from typing import Any
+
+from clexplore.binding import packing
+from clexplore.binding.arguments import NewArray
+from clexplore.binding.numbers import Misfit
+from clexplore.model import wording
+from clexplore.model.errors import ArgumentError, BuildError, OptionError
+from clexplore.model.ndrange import Shape
+from clexplore.model.program import Build
+from clexplore.model.signature import Parameter, Signature
+from clexplore.planning.plan import Plan
+
+
+def choose_kernel(build: Build, name: str | None) -> Signature:
+    kernels = {signature.name: signature for signature in build.signatures}
+    if not kernels:
+        raise BuildError(
+            "the source has no kernel.", "A kernel starts with: __kernel void name(...)"
+        )
+    if name is None and len(kernels) == 1:
+        return build.signatures[0]
+    if name in kernels:
+        return kernels[name]
+    problem = (
+        f"the source has {len(kernels)} kernels."
+        if name is None
+        else f"the source has no kernel {name}.{wording.did_you_mean(name, kernels)}"
+    )
+    raise OptionError(problem, f"Choose with --kernel: {wording.listing(kernels, 'or')}.")
+
+
+def element_shape(parameter: Parameter, value: Any) -> Shape:
+    """The shape of an array in the parameter's elements: (n, 4) floats are n float4s."""
+    if isinstance(value, NewArray):
+        return value.shape
+    try:
+        array = packing.to_array(value)
+    except Misfit:
+        return ()
+    if parameter.type is None:
+        return array.shape[: 3 if parameter.spelling == "image3d_t" else 2]
+    shape, inner = array.shape, parameter.type.dtype.shape
+    if not inner or not shape or array.dtype.names or array.dtype.kind == "c":
+        return shape
+    if len(shape) > len(inner) and shape[-1] <= inner[-1]:
+        return shape[: -len(inner)]
+    return (*shape[:-1], shape[-1] // math.prod(inner))
+
+
+def check_names(plan: Plan, signature: Signature) -> None:
+    """Options may name only the kernel's own parameters."""
+    kinds = {parameter.name: parameter.kind for parameter in signature.parameters}
+    uses = {
+        "--arg": plan.args,
+        "--out": plan.outs,
+        "--expect": plan.expected,
+        "--show": plan.show,
+    }
+    problems = []
+    for option, names in uses.items():
+        for name in names:
+            if name not in kinds:
+                problems.append(
+                    f"{option} {name}: {signature.name} has no such parameter."
+                    f"{wording.did_you_mean(name, kinds)}"
+                )
+            elif option in ("--expect", "--show") and kinds[name] not in ("buffer", "image"):
+                problems.append(f"{option} {name}: only a __global array or an image has a result.")
+    if problems:
+        raise ArgumentError(*problems, f"The kernel is {signature.declaration}.")

@@ -1,0 +1,1 @@
+"""Changes to a kernel's source that let it be sliced, timed, traced or watched."""
