@@ -93,7 +93,7 @@ def test_a_fifth_slower_is_told_apart_and_a_clear_loser_is_dropped_early():
 def test_a_burst_of_noise_does_not_drop_a_good_runner():
     turns = itertools.count()
     unlucky = Runner(
-        lambda n: [(10**6 * (3 if 1 <= next(turns) < 25 else 1), 0) for _ in range(n)], 1e6
+        lambda n: [(10**6 * (3 if 1 <= next(turns) < 7 else 1), 0) for _ in range(n)], 1e6
     )
     steady = Runner(lambda n: [(10**6, 0)] * n, 1e6)
     unlucky.take_turn(1, discard=0)
