@@ -1,6 +1,7 @@
 """What the magics do to a notebook: its variables, and its output."""
 
 import builtins
+import gc
 from dataclasses import replace
 from typing import Any
 
@@ -33,6 +34,7 @@ _FIRST_SOURCE_LINE = 2
 class Session:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
+        self._may_have_left_cycles = False
         self._last_plan: Plan | None = None
         self.explorers: dict[object, Any] = {}
 
@@ -50,6 +52,11 @@ class Session:
         }
 
     def clkernel(self, line: str, cell: str | None) -> None:
+        # Tracebacks and templates leave cycles that hold arrays, and Python's collector, which
+        # counts objects and not bytes, would let them pile up.
+        if self._may_have_left_cycles:
+            gc.collect()
+        self._may_have_left_cycles = True
         source = None if cell is None else Source(cell, first_line=_FIRST_SOURCE_LINE)
         given = reader.read(*reader.source_options(cell or "")) + reader.read(line)
         request = make_request(given, source, self._variables())
@@ -72,6 +79,7 @@ class Session:
         self._show(outcome, request)
         if explorer:
             explorer.show()
+        self._may_have_left_cycles = bool(request.plan.show) or not isinstance(outcome.result, Run)
 
     def _store(self, outcome: Outcome, request: Request) -> None:
         namespace, run = self._shell.user_ns, outcome.run

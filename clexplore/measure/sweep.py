@@ -91,6 +91,11 @@ class Sweeper:
             self._mark_ties()
             self._first = self._best = None
             notes.append("Interrupted: these are the rows so far, and no array was changed.")
+        finally:
+            self._agreement.begin()
+            for entry in self._entries:
+                if entry.runner:  # Its function leads back here, a cycle that would hold the data.
+                    entry.runner.sample = lambda _: []
         return self._result(notes)
 
     def rows_by_choice(self) -> Iterator[tuple[Choice, Row]]:

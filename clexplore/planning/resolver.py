@@ -1,5 +1,6 @@
 """Turns a plan and a choice into a launch."""
 
+import copy
 import math
 import re
 from dataclasses import dataclass, replace
@@ -74,12 +75,18 @@ class Configuration:
         self.notes: list[str] = []
         self.built_now = False
         self.pad = bool(choice.get(PADDED, self.plan.pad))
-        self.scope = Scope(self.plan, choice, resolver.memo)
-        self.scope.derived = {
+        self._scope = Scope(self.plan, choice, resolver.memo)
+
+    @property
+    def scope(self) -> Scope:
+        # Made anew each time: kept, it would form a cycle, and hold the arrays until a collection.
+        scope = copy.copy(self._scope)
+        scope.derived = {
             "global_size": lambda: math.prod(self._sizes(self.pad).global_size),
             "local_size": lambda: math.prod(self.local_size() or ()),
             "num_groups": lambda: math.prod(self._sizes(True).num_groups or ()),
         }
+        return scope
 
     @cached_property
     def program(self) -> Program:

@@ -73,35 +73,38 @@ def first_choice(
 
 def explore_space(resolver: Resolver) -> Space:
     """Choices may depend on one another, so they are found by walking, not by a product."""
-    plan = resolver.plan
-    limit = _MAX_BEFORE_PRUNING if plan.where else MAX_CONFIGURATIONS
     axes: dict[str, None] = {}
 
-    def walk(choice: Choice, breadth: int) -> Iterator[Choice]:
-        configuration = resolver.at(choice)
-        try:
-            _decide(configuration)
-        except Undecided as undecided:
-            axis, options = undecided.axis, undecided.options
-        else:
-            if not configuration.excluded_by():
-                yield choice
-            return
-        axes[axis] = None
-        breadth *= len(options[: limit + 1])
-        if breadth > limit:
-            raise _too_many()
-        for option in options:
-            yield from walk({**choice, axis: option}, breadth)
-
     choices = []
-    for choice in walk({}, 1):
+    for choice in _walk(resolver, {}, 1, axes):
         choices.append(choice)
         if len(choices) > MAX_CONFIGURATIONS:
             raise _too_many()
     if not choices:
         raise OptionError("--where leaves no configuration to run.", "Loosen the condition.")
     return Space(choices, tuple(axes))
+
+
+def _walk(
+    resolver: Resolver, choice: Choice, breadth: int, axes: dict[str, None]
+) -> Iterator[Choice]:
+    """Every completion of the choice. The axes that it meets are added to `axes`."""
+    limit = _MAX_BEFORE_PRUNING if resolver.plan.where else MAX_CONFIGURATIONS
+    configuration = resolver.at(choice)
+    try:
+        _decide(configuration)
+    except Undecided as undecided:
+        axis, options = undecided.axis, undecided.options
+    else:
+        if not configuration.excluded_by():
+            yield choice
+        return
+    axes[axis] = None
+    breadth *= len(options[: limit + 1])
+    if breadth > limit:
+        raise _too_many()
+    for option in options:
+        yield from _walk(resolver, {**choice, axis: option}, breadth, axes)
 
 
 def _too_many() -> OptionError:

@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import psutil
 import pytest
@@ -209,3 +212,16 @@ def test_the_simulators_time_is_never_compared(simulator):
     run = Kernel(BUMP, device=simulator).run({}, 4, out="x")
     with pytest.raises(OptionError, match="no speed"):
         clexplore.compare(run, run)
+
+
+@pytest.mark.parametrize("local_size", [4, [2, 4]])
+def test_data_is_freed_with_its_result_and_needs_no_collection(cpu, local_size):
+    kernel, x = Kernel(BUMP, device=cpu), np.zeros(8, np.int32)
+    alive = weakref.ref(x)
+    gc.disable()
+    try:
+        (kernel.run if local_size == 4 else kernel.sweep)({"x": x}, 8, local_size, repeat=1)
+        del x
+        assert alive() is None
+    finally:
+        gc.enable()
