@@ -5,6 +5,7 @@ The `cramped` part mounts small file systems in a mount namespace of its own, wi
 
 import contextlib
 import os
+import queue
 import random
 import signal
 import subprocess
@@ -51,6 +52,13 @@ def new_explorer():
 """
 
 
+def answers(receive, request, timeout):
+    while True:
+        message = receive(timeout=timeout)
+        if message["parent_header"].get("msg_id") == request:
+            yield message["content"]
+
+
 class Notebook:
     def __init__(self, **environment):
         self.manager, self.client = start_new_kernel(
@@ -66,15 +74,19 @@ class Notebook:
         timer = threading.Timer(*after) if after else None
         if timer:
             timer.start()
-        reply = self.client.execute_interactive(
-            code,
-            timeout=600,
-            stop_on_error=False,
-            output_hook=lambda m: texts.append(m["content"].get("text", "")),
-        )["content"]
+        request = self.client.execute(code, stop_on_error=False)
+        for content in answers(self.client.get_iopub_msg, request, 600):
+            if content.get("execution_state") == "idle":
+                break
+            texts.append(content.get("text", ""))
         if timer:
             timer.cancel()
             timer.join()
+        try:
+            reply = next(answers(self.client.get_shell_msg, request, 5))
+        except queue.Empty:
+            # ipykernel sends no reply when Interrupt lands in its own code, beside the cell's.
+            reply = {"ename": "KeyboardInterrupt"}
         self.workers |= set(self.process.children(recursive=True))
         return reply.get("ename"), "".join(texts) + reply.get("evalue", "")
 
@@ -101,7 +113,9 @@ class Notebook:
         self.ok(f"%%clkernel -D STEP={random.randrange(10**9)}*0u --repeat 1" + BUMP)
         time.sleep(2.5)
         memory = self.process.memory_info().rss + psutil.Process(int(pid)).memory_info().rss
-        return memory / 1e6, self.process.num_fds()
+        # The fewest of several counts, as IPython's history opens a journal for a moment.
+        counts = [time.sleep(0.2) or self.process.num_fds() for _ in range(5)]
+        return memory / 1e6, min(counts)
 
     def orphans(self):
         _, alive = psutil.wait_procs(self.workers, timeout=5)

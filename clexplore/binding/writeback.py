@@ -1,10 +1,7 @@
 """Puts a launch's results into the user's own arrays: all of them, or none."""
 
-import contextlib
 import itertools
-import signal
-import threading
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
 from functools import partial
 from typing import Any
 
@@ -12,6 +9,7 @@ import numpy as np
 
 from clexplore.binding.packing import is_device_array, to_array
 from clexplore.model.errors import ArgumentError
+from clexplore.model.interrupts import uninterrupted
 from clexplore.model.types import Array
 
 
@@ -26,7 +24,7 @@ def write_back(
             continue
         others = [targets[other] for other in outputs if other != name and other in targets]
         steps.append(_update(name, targets[name], result, others))
-    with _uninterrupted():
+    with uninterrupted(deliver_after=False):
         for step in steps:
             step()
 
@@ -86,17 +84,3 @@ def _update(name: str, target: Any, result: Array, others: list[Any]) -> Callabl
         # Overlapping views each bring only their own changes.
         return partial(np.copyto, array, result, where=result != array)
     return partial(np.copyto, array, result)
-
-
-@contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Ignore Interrupt for the moment of writing, so that no variable is left half done."""
-    previous = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or previous is None:
-        yield
-        return
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, previous)

@@ -18,6 +18,7 @@ import numpy as np
 from clexplore.engine.protocol import Segment
 from clexplore.model import wording
 from clexplore.model.errors import LaunchError
+from clexplore.model.interrupts import uninterrupted
 from clexplore.model.types import Array
 
 # A mapping costs a descriptor for as long as it lives, so only large arrays are worth one.
@@ -43,6 +44,7 @@ def as_bytes(array: Array) -> Array:
 class SharedFile:
     """An empty file, in memory where that can be, that a worker opens by its path."""
 
+    @uninterrupted(deliver_after=True)
     def __init__(self) -> None:
         self.in_memory = has_memfd()
         if self.in_memory:
@@ -51,7 +53,8 @@ class SharedFile:
         else:
             self.descriptor, self.path = tempfile.mkstemp(prefix=file_prefix(os.getpid()))
         name = None if self.in_memory else self.path
-        self.close = weakref.finalize(self, _release, self.descriptor, name, os.getpid())
+        release = weakref.finalize(self, _release, self.descriptor, name, os.getpid())
+        self.close = uninterrupted(deliver_after=True)(release)
 
 
 class SharedBytes(SharedFile):
@@ -67,9 +70,12 @@ class SharedBytes(SharedFile):
                 os.ftruncate(self.descriptor, nbytes)
             else:
                 self._write(np.zeros(nbytes, np.uint8))
-        except OSError as error:
+        except BaseException as error:
+            # A notebook keeps the last traceback, and with it this object.
             if hasattr(self, "close"):
                 self.close()
+            if not isinstance(error, OSError):
+                raise
             raise LaunchError(
                 f"cannot share {wording.byte_size(nbytes)} with the worker: {error.strerror}.",
                 "Free some memory, or use smaller arrays."

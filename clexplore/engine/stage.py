@@ -14,6 +14,7 @@ from clexplore.engine.shared import SharedBytes
 from clexplore.engine.supervisor import Worker
 from clexplore.model.device import Device
 from clexplore.model.errors import Error
+from clexplore.model.interrupts import uninterrupted
 from clexplore.model.launch import Launch, Memory, Value
 from clexplore.model.timing import Event
 from clexplore.model.types import Array
@@ -107,8 +108,12 @@ class Stage:
                 if slot.latest:
                     slot.latest[0].close()
                 slot.latest, into = None, SharedBytes(memory.data.nbytes)
-                events.append(self._ask(protocol.Download(slot.key, into.segment), launch))
-                slot.latest = into, into.array_like(memory.data)
+                try:
+                    events.append(self._ask(protocol.Download(slot.key, into.segment), launch))
+                    slot.latest = into, into.array_like(memory.data)
+                except BaseException:
+                    into.close()
+                    raise
             elif self.resends:
                 events.append(
                     self._ask(protocol.Download(slot.key, slot.latest[0].segment), launch)
@@ -154,9 +159,10 @@ class Stage:
                 with contextlib.suppress(Error):
                     self._ask(protocol.Release(tuple(slot.key for slot in freed)), None)
         finally:
-            for slot in freed:
-                for shared in filter(None, [slot.contents, slot.latest and slot.latest[0]]):
-                    shared.close()
+            with uninterrupted(deliver_after=True):
+                for slot in freed:
+                    for shared in filter(None, [slot.contents, slot.latest and slot.latest[0]]):
+                        shared.close()
 
     def _ask(self, request: protocol.Request, launch: Launch | None) -> Any:
         return ask(self.worker, request, self.device, launch).value

@@ -19,6 +19,7 @@ from typing import Any
 from clexplore.engine.capture import KEPT_BYTES, Capture, Printed
 from clexplore.engine.protocol import BUILD_LIMIT_S, Deadline, Release, Request
 from clexplore.model.errors import Cancelled
+from clexplore.model.interrupts import uninterrupted
 
 _START = Deadline("starting", 60.0)
 _POLL_S = 0.05
@@ -148,14 +149,16 @@ class Worker:
         with self._lock:
             if self._process is None or self.pid is None:
                 self.stop()
-                self._process = _Process(self.environment)
-                self._kill = weakref.finalize(self, self._process.kill)
+                with uninterrupted(deliver_after=True):
+                    self._process = _Process(self.environment)
+                    self._kill = weakref.finalize(self, self._process.kill)
             return self._process
 
     def stop(self) -> None:
-        kill, self._kill, self._process = self._kill, None, None
-        if kill:
-            kill()
+        with uninterrupted(deliver_after=True):
+            kill, self._kill, self._process = self._kill, None, None
+            if kill:
+                kill()
 
     def request(self, message: Request, deadline: Deadline, keep_bytes: int = KEPT_BYTES) -> Reply:
         """Send a request and wait. Raises WorkerLost or Cancelled, with the process gone."""

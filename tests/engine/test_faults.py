@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 
 import numpy as np
 import psutil
@@ -182,6 +183,53 @@ def test_every_timed_launch_sees_the_same_input(device):
 def test_printed_text_comes_once(device):
     assert sorted(launch(device, "hello", 2, repeat=5).printed.splitlines()) == ["item 0", "item 1"]
     assert launch(device, "bump").printed == ""
+
+
+@pytest.mark.parametrize("transfer", ["upload", "download"])
+def test_a_transfer_cut_short_leaves_nothing_open(cpu, monkeypatch, transfer):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    assert still_works(cpu)
+    descriptors = psutil.Process().num_fds()
+    target = (shared, "as_bytes") if transfer == "upload" else (protocol, "Download")
+    monkeypatch.setattr(*target, interrupt)
+    with pytest.raises((KeyboardInterrupt, Cancelled)) as kept:
+        launch(cpu, "bump", 8, args={"x": np.ones(8, np.int32)})
+    # IPython, too, keeps the last traceback, and so all that its frames hold.
+    assert kept.tb and psutil.Process().num_fds() <= descriptors
+
+
+@pytest.mark.parametrize(("module", "step"), [(weakref, "finalize"), (os, "close")])
+def test_an_interrupt_while_a_shared_file_opens_or_closes_leaks_nothing(monkeypatch, module, step):
+    real, descriptors = getattr(module, step), psutil.Process().num_fds()
+
+    def interrupt_first(*arguments):
+        signal.raise_signal(signal.SIGINT)
+        return real(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(module, step, interrupt_first)
+        held = shared.SharedBytes(64)
+        held.close()
+    assert psutil.Process().num_fds() <= descriptors
+
+
+def test_an_interrupt_while_a_worker_starts_leaves_no_process(cpu, monkeypatch):
+    started, start = [], subprocess.Popen
+
+    def start_and_interrupt(*arguments, **options):
+        started.append(start(*arguments, **options))
+        signal.raise_signal(signal.SIGINT)
+        return started[-1]
+
+    assert still_works(cpu)
+    runtimes.shared_worker(cpu.runtime).stop()
+    with monkeypatch.context() as patch, pytest.raises(Cancelled):
+        patch.setattr(subprocess, "Popen", start_and_interrupt)
+        launch(cpu, "bump")
+    assert [each.poll() for each in started] == [-signal.SIGKILL]
+    assert still_works(cpu)
 
 
 def test_a_flood_is_cut_and_counted(cpu):
