@@ -36,7 +36,7 @@ def convert(values: Array, dtype: np.dtype[Any], type_name: str) -> Array:
             lost = (converted != values) | (values < limits.min) | (values >= limits.max + 1)
     if lost.any():
         index = np.unravel_index(np.argmax(lost), lost.shape)
-        raise _lost(values[index].item(), str(values.dtype), index, dtype, type_name)
+        raise _lost(str(values[index]), str(values.dtype), index, dtype, type_name)
     return converted
 
 

@@ -1,6 +1,12 @@
 """Errors. Each says what is wrong in the user's own names and numbers, then what to type."""
 
+import re
+import textwrap
 from typing import Self
+
+# Jupyter breaks a longer line in the middle of a word, in a window of 900 pixels.
+_COLUMNS = 84
+_SOURCE_LINE = re.compile(r"\s*\d* \| ")
 
 
 class Error(Exception):
@@ -19,7 +25,9 @@ class Error(Exception):
 
     def _render_traceback_(self) -> list[str]:
         # IPython shows this in place of a traceback: the mistake is not in Python code.
-        return [f"\x1b[1;31m{type(self).__name__}:\x1b[0m {self}"]
+        name = f"{type(self).__name__}:"
+        text = "\n".join(map(_wrapped, f"{name} {self}".splitlines()))
+        return [_bold(name) + text.removeprefix(name)]
 
 
 class OptionError(Error):
@@ -54,4 +62,18 @@ class Cancelled(KeyboardInterrupt):
     """The user stopped the work, by Interrupt or with a button."""
 
     def _render_traceback_(self) -> list[str]:
-        return ["\x1b[1;31mInterrupted.\x1b[0m The kernel was stopped, and no variable changed."]
+        return [f"{_bold('Interrupted.')} The kernel was stopped, and no variable changed."]
+
+
+def _bold(text: str) -> str:
+    # No colour: Jupyter's red cannot be read on its dark theme's red ground.
+    return f"\x1b[1m{text}\x1b[0m"
+
+
+def _wrapped(line: str) -> str:
+    if len(line) <= _COLUMNS or _SOURCE_LINE.match(line):
+        return line
+    indent = " " * (len(line) - len(line.lstrip()) + 2)
+    return textwrap.fill(
+        line, _COLUMNS, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )

@@ -218,6 +218,8 @@ class Ceilings:
     """From enqueue to completion of an empty kernel, by the host's clock."""
     measured_on: str
     measuring_ns: float
+    was_busy: bool = False
+    """Other programs were using the processors, so these figures may be too low."""
 
 
 @dataclass(frozen=True)

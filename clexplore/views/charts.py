@@ -144,7 +144,14 @@ class HeatMap:
         for box in outlines:
             plot.rect(*box, "none", rx=2, stroke=svg.ORANGE, stroke_width=2.5)
         if any(mark.is_best for mark in self.cells.values()):
-            plot.text(plot.width, plot.bottom + 27, "★ fastest", "end", opacity=0.75, font_size=10)
+            plot.text(
+                plot.width,
+                plot.bottom + 27,
+                "★ fastest, or tied",
+                "end",
+                opacity=0.75,
+                font_size=10,
+            )
         if times:
             _draw_key(plot, low, high)
         return plot.markup()

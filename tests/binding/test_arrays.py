@@ -72,6 +72,7 @@ def test_elements_that_the_kernel_left_keep_their_precision(run):
         ("twice_int", np.array([0.5]), ["int *x", "float64", "0.5"]),
         ("twice_int", np.array([1, 2**40]), ["int *x", "int64", "1099511627776 at [1]"]),
         ("twice_int", np.array([2.0**31]), ["2147483648"]),
+        ("twice_int", np.array([0.1], np.float32), ["float32 value 0.1 at"]),
         ("twice_int", np.array([np.nan]), ["nan"]),
         ("twice_int", [10**30], ["does not fit int"]),
         ("twice_uint", np.array([-1], np.int32), ["uint", "int32", "-1"]),

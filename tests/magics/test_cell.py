@@ -187,6 +187,16 @@ def test_python_builtins_are_never_arguments(nb):
     assert nb["sum"] == [5]
 
 
+def test_long_errors_break_between_words_but_source_lines_stay_whole(nb):
+    statement = "x[0] = " + "1 + " * 17 + "missing;"
+    cell = nb.run(f"%%clkernel\nkernel void k(global int *x) {{\n{statement}\n}}")
+    assert statement in cell.stdout
+    cell = nb.run("%%clkernel --global 1 --arg x=[0.5]\nkernel void k(global int *x) {}")
+    shown = cell.stdout.replace("\x1b[1m", "").replace("\x1b[0m", "")
+    assert len(str(cell.error)) > 84 >= max(map(len, shown.splitlines()))
+    assert shown.split() == ["ArgumentError:", *str(cell.error).split()]
+
+
 def test_errors_have_the_editors_lines_and_no_traceback(nb):
     cell = nb.run("%%clkernel\n//% --no-launch\nkernel void k() {\n  oops = 1;\n}")
     assert isinstance(cell.error, BuildError)

@@ -15,6 +15,7 @@ import numpy as np
 import platformdirs
 
 from clexplore.analysis.inspection.launches import launch_of, zeros
+from clexplore.analysis.inspection.load import is_busy
 from clexplore.engine.stage import Stage
 from clexplore.model.device import Device
 from clexplore.model.errors import Error
@@ -53,9 +54,17 @@ def cache_file(device: Device) -> Path:
 
 def ceilings_of(device: Device) -> Ceilings:
     file = cache_file(device)
-    if found := _read(file) or _known.get(file):
+    found = _read(file) or _known.get(file)
+    if found and not found.was_busy:
+        return found
+    was_busy = is_busy(device)
+    if found and was_busy:
         return found
     measured = measure(device)
+    if was_busy or is_busy(device):
+        # Ceilings that are too low would flatter every later kernel, so they stay off the disk.
+        _known[file] = dataclasses.replace(measured, was_busy=True)
+        return _known[file]
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(file, json.dumps(dataclasses.asdict(measured), indent=1))
@@ -69,6 +78,7 @@ def _read(file: Path) -> Ceilings | None:
         stored = Ceilings(**json.loads(file.read_text("utf-8")))
         figures = dataclasses.asdict(stored)
         datetime.date.fromisoformat(figures.pop("measured_on"))
+        del figures["was_busy"]
         if stored.double_flops is None:
             del figures["double_flops"]
         if all(math.isfinite(figure) and figure > 0 for figure in figures.values()):

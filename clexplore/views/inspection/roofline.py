@@ -21,6 +21,12 @@ def blocks(run: Run, roofline: Roofline) -> Iterator[Block]:
     ceilings = roofline.ceilings
     assert ceilings
     yield Stats(list(_stats(roofline)))
+    if ceilings.was_busy:
+        yield Message(
+            "warn",
+            "Other programs were using the processors while the limits were measured, so the "
+            "limits may be too low. Run this again when the machine is quiet to measure them anew.",
+        )
     yield from _above_the_roof(roofline)
     yield Row([Picture(partial(_picture, run.kernel_name, roofline, ceilings)), _limits(ceilings)])
     yield Gauges(list(_gauges(roofline)))

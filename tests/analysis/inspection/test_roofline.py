@@ -1,14 +1,19 @@
 import json
+import os
+import subprocess
+import sys
 from dataclasses import asdict, replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import clexplore
-from clexplore.analysis.inspection import ceilings, inspect
+from clexplore.analysis.inspection import ceilings, inspect, load
 from clexplore.engine import runtimes
 from clexplore.model.inspection import Amount, Ceilings, Roofline
 from tests.analysis.inspection.kernels import kinds, vadd
+from tests.support import eventually
 
 ROUND = Ceilings(1e10, 1e11, 5e10, 1e9, 1e9, 1000, 10_000, "2025-01-01", 1e9)
 
@@ -53,6 +58,48 @@ def test_a_damaged_cache_is_measured_again_and_mended(cpu, measurements, damage)
     ceilings.cache_file(cpu).write_bytes(damage)
     assert ceilings.ceilings_of(cpu) == ceilings.ceilings_of(cpu) == ROUND
     assert len(measurements) == 2
+
+
+def test_ceilings_from_a_busy_machine_are_labelled_and_replaced(cpu, measurements, monkeypatch):
+    warning = "Other programs were using"
+    monkeypatch.setattr(ceilings, "is_busy", lambda _: True)
+    for _ in range(2):
+        assert warning in str(taking(vadd(cpu, 1000, bytes=1, flops=1), 1e6))
+    assert len(measurements) == 1 and not ceilings.cache_file(cpu).exists()
+    monkeypatch.setattr(ceilings, "is_busy", lambda _: False)
+    assert warning not in str(taking(vadd(cpu, 1000, bytes=1, flops=1), 1e6))
+    assert len(measurements) == 2 and ceilings.cache_file(cpu).exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc/stat")
+def test_other_programs_make_a_cpu_busy_but_not_a_gpu(cpu):
+    command = [sys.executable, "-c", "while True: pass"]
+    burners = [subprocess.Popen(command) for _ in os.sched_getaffinity(0)]
+    try:
+        eventually(lambda: load.is_busy(cpu))
+        assert not load.is_busy(replace(cpu, kind="gpu"))
+    finally:
+        for burner in burners:
+            burner.kill()
+            burner.wait()
+
+
+@pytest.mark.parametrize(
+    ("idle_ticks", "units", "busy"),
+    [((10, 9), 2, False), ((10, 0), 2, True), ((10, 0), 1, False), ((10, 10), 64, False)],
+)
+def test_busy_means_too_few_idle_processors(cpu, monkeypatch, tmp_path, idle_ticks, units, busy):
+    def write(*ticks):
+        lines = [f"cpu{n} {work} 0 0 {idle} 0 0 0 0 0 0" for n, (work, idle) in enumerate(ticks)]
+        (tmp_path / "stat").write_text("\n".join(lines))
+
+    monkeypatch.setattr(load, "_STATISTICS", tmp_path / "stat")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
+    later = [(10 - idle, idle) for idle in idle_ticks]
+    monkeypatch.setattr(load, "time", SimpleNamespace(sleep=lambda _: write(*later)))
+    assert not load.is_busy(cpu)  # The system does not say.
+    write((0, 0), (0, 0))
+    assert load.is_busy(replace(cpu, compute_units=units)) == busy
 
 
 def test_an_unwritable_cache_costs_one_measurement(cpu, measurements, tmp_path):
