@@ -109,11 +109,13 @@ def _explain_loss(lost: WorkerLost, device: Device, launch: Launch | None) -> Er
             f"the runtime of {device.label} {problem}.", *last_words, "Run `clexplore doctor`."
         )
     if lost.timed_out:
+        flood = "It printed a flood, which is slow: put printf under a test such as if (i < 8)."
         return KernelTimeout(
             f"{launch.signature.name} was still running after {launch.timeout_s:g} s, "
             f"and was stopped. {_UNCHANGED}",
             "Look for a loop that never ends. If it is only slow, "
             f"allow more: --timeout {launch.timeout_s * 6:g}",
+            *[flood] * bool(lost.stdout.lines_left_out),
         )
     return KernelFault(
         f"{launch.signature.name} crashed ({lost.cause}). {_UNCHANGED}", _CRASH_CAUSES

@@ -45,8 +45,10 @@ def grade(exercise: Exercise, plan: Plan, progress: Progress | None = None) -> G
     check, shown = None, 0 if is_right else len(cases) - 1
     if is_right:
         shown, check = _first_faulty(cases)
-    elif not (trials[-1].is_untouched or isinstance(trials[-1].error, KernelTimeout)):
+    elif not isinstance(trials[-1].error, KernelTimeout):
         check = _check(cases[-1])
+        if trials[0].is_untouched and not check.found_fault:
+            check = None  # A stub has nothing to be cleared of.
 
     report(steps - 1, steps, "Tracing memory accesses")
     is_sound = is_right and check is not None and not check.found_fault

@@ -24,10 +24,10 @@ def test_selectors(cpu, simulator):
 
 
 def test_the_environment_sets_the_default(simulator, monkeypatch):
-    monkeypatch.setenv("PYOPENCL_CTX", "portable:0")
-    assert discovery.select(None) == device_of("pocl")
-    monkeypatch.setenv("PYOPENCL_CTX", ":".join(map(str, device_of("pocl").position)))
-    assert discovery.select(None) == device_of("pocl")
+    pocl = device_of("pocl")
+    for context in ("portable:0", ":".join(map(str, pocl.position))):
+        monkeypatch.setenv("PYOPENCL_CTX", context)
+        assert discovery.select(None) == pocl
     monkeypatch.setenv("PYOPENCL_CTX", "77")
     with pytest.raises(DeviceError, match="PYOPENCL_CTX=77"):
         discovery.select(None)

@@ -17,7 +17,7 @@ from clexplore import BuildError, Kernel, KernelFault, KernelTimeout, LaunchErro
 from clexplore.engine import protocol, runtimes, shared
 from clexplore.engine.stage import Stage
 from clexplore.model.errors import Cancelled
-from tests.support import eventually
+from tests.support import device_of, eventually
 
 SOURCE = """
 kernel void bump(global int *x) { x[get_global_id(0)] += 1; }
@@ -233,9 +233,15 @@ def test_an_interrupt_while_a_worker_starts_leaves_no_process(cpu, monkeypatch):
 
 
 def test_a_flood_is_cut_and_counted(cpu):
-    *kept, last = launch(cpu, "hello", 10**6, 1000).printed.splitlines()
+    *kept, last = launch(cpu, "hello", 10**6, 1000, timeout=200).printed.splitlines()
     assert sum(map(len, kept)) + len(kept) <= 10**6
     assert last == f"… {10**6 - len(kept):,} more lines left out"
+
+
+def test_a_time_out_amid_a_flood_blames_printf():
+    source = f'kernel void k(volatile global int *x) {{ while (!*x) printf("{"-" * 500}\\n"); }}'
+    with pytest.raises(KernelTimeout, match="It printed a flood"):
+        Kernel(source, device=device_of("intel")).run({"x": np.zeros(1, np.int32)}, 1, timeout=3)
 
 
 def test_without_memfd_files_are_used_and_removed(cpu, tmp_path, monkeypatch):

@@ -56,7 +56,9 @@ def test_tabs_work_from_the_keyboard(lab):
     lab.cell(1).get_by_role("tab", name="Overview").focus()
     for key in ("ArrowRight", "Enter"):
         lab.page.keyboard.press(key)
-    expect(lab.cell(1).locator(".widget-tab-contents > :visible")).to_contain_text("16 groups")
+    expect(lab.cell(1).locator(".widget-tab-contents > :visible")).to_contain_text(
+        "16 work-groups in"
+    )
     expect(lab.cell(1).get_by_role("tab", name="Timeline")).to_have_attribute(
         "aria-selected", "true"
     )

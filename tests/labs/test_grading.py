@@ -59,6 +59,17 @@ def test_an_empty_stub_fails_even_where_the_answer_is_zero(student):
     assert "y" not in student
 
 
+def test_a_kernel_that_writes_nothing_in_a_later_test_is_no_stub(student):
+    shown = student.ok(cell("if (i < n && n > 1) y[i] = 2 * x[i];"))
+    assert "left it as it was" in shown.text and "has not changed" not in shown.text
+
+
+def test_a_fault_is_found_even_if_nothing_was_written(student):
+    shown = student.ok(cell("if (x[i + n] == 7.5f) y[i] = 1;"))
+    assert "out-of-bounds" in [each.kind for each in student["graded"].findings]
+    assert "has not changed" not in shown.text
+
+
 @pytest.mark.parametrize("dtype", ["f2", "f4", "i1", "u4", "i8"])
 def test_poison_is_never_zero(dtype):
     assert not (poison((2, 3), np.dtype(dtype)) == 0).any()

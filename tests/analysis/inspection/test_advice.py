@@ -118,7 +118,7 @@ def test_too_few_groups(cpu):
 
 
 def test_transfers_matter_on_a_gpu_alone(cpu):
-    run = vadd(cpu, 256, 64)
+    run = vadd(cpu, 1024, 256)
     slow = replace(run, overheads=Overheads(upload_ns=int(50 * run.timing.median_ns)))
     gpu = replace(cpu, kind="gpu", compute_units=1)
     assert kinds(inspect(replace(slow, device=gpu), [])) == ["transfer-bound"]
