@@ -1,7 +1,7 @@
 """Sweeps beside Kernel Tuner (pip install kernel_tuner==1.5.0): their speed, and their verdicts.
 
-Both tools have run once before the clock starts, get source that no cache has seen, verify
-every configuration, and time 7 launches of each.
+Both tools get source that no cache has seen, verify every configuration, and time 7 launches of
+each. The vector add warms both up; run alone, the first matmul also pays for their first use.
 """
 
 import contextlib

@@ -21,7 +21,9 @@ from clexplore.planning.resolver import Configuration
 
 _PROGRAMS_FOR_EACH_HELPER = 5
 # NVIDIA makes contexts one at a time, so more helpers than this start too late to help.
-_MOST_HELPERS = 8
+_MOST_HELPERS = 11
+# A helper needs one queue at most, and NVIDIA makes such a context in a third of the time.
+_HELPER_SETTINGS = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 # PoCL compiles one variant for grids narrower than this in every dimension, and another above.
 _POCL_SMALL_GRID = 2**16
 
@@ -64,9 +66,9 @@ class Precompiler:
 
     def _get_ready(self) -> None:
         """Each thread starts its helper before it takes a job, so no job waits behind a start."""
-        wanted = runtimes.environment(self.device.runtime)
-        worker = spare_compilers.take(lambda spare: spare.environment == wanted)
-        self._own.worker = worker or runtimes.new_worker(self.device.runtime)
+        unstarted = runtimes.new_worker(self.device.runtime, _HELPER_SETTINGS)
+        spare = spare_compilers.take(lambda each: each.environment == unstarted.environment)
+        self._own.worker = spare or unstarted
         self._workers.append(self._own.worker)
         with cancellable(self._stop), contextlib.suppress(Error, Cancelled):
             building.compile_program(self.device, discovery.TRIAL, self._own.worker)
