@@ -8,13 +8,18 @@ from pathlib import Path
 from clexplore.model.device import Device
 
 _STATISTICS = Path("/proc/stat")
-_WATCH_S = 0.1
+_WATCH_S, _WATCHES = 0.1, 10
 _IDLE_SHARE_NEEDED = 0.75
 
 
 def is_busy(device: Device) -> bool:
     """Call while the device is idle. False where the system does not say."""
-    if device.kind != "cpu" or not (before := _ticks()):
+    # A burst, such as the browser painting or a worker starting, is waited out.
+    return device.kind == "cpu" and all(_is_busy_now(device) for _ in range(_WATCHES))
+
+
+def _is_busy_now(device: Device) -> bool:
+    if not (before := _ticks()):
         return False
     time.sleep(_WATCH_S)
     idle_shares = [

@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import subprocess
@@ -86,19 +87,28 @@ def test_other_programs_make_a_cpu_busy_but_not_a_gpu(cpu):
 
 @pytest.mark.parametrize(
     ("idle_ticks", "units", "busy"),
-    [((10, 9), 2, False), ((10, 0), 2, True), ((10, 0), 1, False), ((10, 10), 64, False)],
+    [
+        ([(10, 9)], 2, False),
+        ([(10, 0)], 2, True),
+        ([(10, 0)], 1, False),
+        ([(10, 10)], 64, False),
+        ([(0, 0), (0, 0), (10, 10)], 2, False),
+    ],
 )
 def test_busy_means_too_few_idle_processors(cpu, monkeypatch, tmp_path, idle_ticks, units, busy):
-    def write(*ticks):
-        lines = [f"cpu{n} {work} 0 0 {idle} 0 0 0 0 0 0" for n, (work, idle) in enumerate(ticks)]
+    moments, idle, work = itertools.cycle(idle_ticks), np.zeros(2, int), np.zeros(2, int)
+
+    def pass_ten_ticks(_):
+        now = np.array(next(moments))
+        idle[:], work[:] = idle + now, work + 10 - now
+        lines = [f"cpu{n} {work[n]} 0 0 {idle[n]} 0 0 0 0 0 0" for n in range(2)]
         (tmp_path / "stat").write_text("\n".join(lines))
 
     monkeypatch.setattr(load, "_STATISTICS", tmp_path / "stat")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
-    later = [(10 - idle, idle) for idle in idle_ticks]
-    monkeypatch.setattr(load, "time", SimpleNamespace(sleep=lambda _: write(*later)))
+    monkeypatch.setattr(load, "time", SimpleNamespace(sleep=pass_ten_ticks))
     assert not load.is_busy(cpu)  # The system does not say.
-    write((0, 0), (0, 0))
+    pass_ten_ticks(0)
     assert load.is_busy(replace(cpu, compute_units=units)) == busy
 
 
