@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -18,6 +19,8 @@ from clexplore.model.interrupts import uninterrupted
 from clexplore.model.launch import Launch, Memory, Value
 from clexplore.model.timing import Event
 from clexplore.model.types import Array
+
+_WORTH_A_THREAD_BYTES = 2**23
 
 _keys = itertools.count()
 
@@ -172,6 +175,11 @@ class Stage:
         return bool(self._ask(protocol.Holds(slot.key, segment), launch))
 
     def _call(self, launch: Launch) -> protocol.Call:
+        unshared = (m for m in launch.memories() if m not in self._slots and not m.is_zero)
+        large = [memory for memory in unshared if memory.data.nbytes >= _WORTH_A_THREAD_BYTES]
+        if len(large) > 1:
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(self._slot, large))
         references = {}
         for memory, parameters in launch.memories().items():
             slot = self._slot(memory)

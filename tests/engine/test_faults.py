@@ -17,7 +17,7 @@ from clexplore import BuildError, Kernel, KernelFault, KernelTimeout, LaunchErro
 from clexplore.engine import protocol, runtimes, shared
 from clexplore.engine.stage import Stage
 from clexplore.model.errors import Cancelled
-from tests.support import device_of, eventually
+from tests.support import VADD, device_of, eventually
 
 SOURCE = """
 kernel void bump(global int *x) { x[get_global_id(0)] += 1; }
@@ -285,6 +285,17 @@ def test_an_idle_worker_uses_no_processor_time(cpu):
     before = sum(worker.cpu_times()[:2])
     time.sleep(0.5)
     assert sum(worker.cpu_times()[:2]) - before < 0.03
+
+
+def test_several_large_arrays_arrive_whole_and_keep_their_guards(device):
+    n = 2**21 + 3
+    a, b = np.random.default_rng(0).random((2, n), dtype=np.float32)
+    kernel, descriptors = Kernel(VADD, device=device), psutil.Process().num_fds()
+    run = kernel.run({"a": a, "b": b, "n": n}, n, 64, pad=True, out="c", repeat=1)
+    assert np.array_equal(run.outputs["c"], a + b)
+    assert psutil.Process().num_fds() <= descriptors
+    with pytest.raises(KernelFault, match=rf"past the end of c: c\[{n}\]"):
+        kernel.run({"a": a, "b": b, "n": n + 1}, n, 64, pad=True, out="c", repeat=1)
 
 
 def test_large_arrays_are_mapped_and_stay_private(cpu):

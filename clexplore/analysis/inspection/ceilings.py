@@ -25,7 +25,7 @@ from clexplore.model.launch import Launch, Memory, Value
 from clexplore.model.ndrange import NDRange
 from clexplore.model.program import Program
 
-_METHOD = 1
+_METHOD = 2
 """Part of the cache's key: raise it when the measurements change."""
 _CHAINS, _UNROLLED = 12, 16
 _SAMPLING_S = 0.12

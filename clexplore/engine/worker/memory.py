@@ -1,5 +1,8 @@
 """Buffers between guard zones, and images."""
 
+import ctypes
+import mmap
+import sys
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -13,6 +16,7 @@ from clexplore.model.types import Array
 
 GUARD_BYTES = 2**16
 _CHUNK_BYTES = 2**21
+_POPULATE_FROM_BYTES, _MADV_POPULATE_WRITE = 2**22, 23
 _scratch = np.empty(_CHUNK_BYTES, np.uint8)
 
 
@@ -22,6 +26,19 @@ def _same(first: Array, second: Array | None) -> bool:
     if second is None:
         return not first.view(word).max()
     return bool((first.view(word) == second.view(word)).all())
+
+
+def _populate(queue: cl.CommandQueue, buffer: cl.Buffer) -> None:
+    """Have Linux supply a CPU buffer's pages at once, which costs far less than a fault each."""
+    map_buffer: Any = cl.enqueue_map_buffer  # Its type stub leaves out the event.
+    view, _ = map_buffer(queue, buffer, cl.map_flags.WRITE, 0, (buffer.size,), np.uint8)
+    with view.base:
+        skipped = -view.ctypes.data % mmap.PAGESIZE
+        start, length = view.ctypes.data + skipped, buffer.size - skipped
+        # Before Linux 5.14 this fails, and the pages come one by one.
+        ctypes.CDLL(None).madvise(
+            ctypes.c_void_p(start), ctypes.c_size_t(length), _MADV_POPULATE_WRITE
+        )
 
 
 class DeviceMemory(ABC):
@@ -72,6 +89,8 @@ class GuardedBuffer(DeviceMemory):
         self._end = self._guard + size
         total = -(-(self._end + self._guard) // 4) * 4 if fits else size
         self._whole = cl.Buffer(connection.context, cl.mem_flags.READ_WRITE, total)
+        if sys.platform == "linux" and device.kind == "cpu" and size >= _POPULATE_FROM_BYTES:
+            _populate(self.queue, self._whole)
         self.handle = self._whole.get_sub_region(self._guard, size) if fits else self._whole
         # A modest negative float, different for each buffer, so that copying from another
         # guard, adding to it, scaling it and clamping it all leave a mark.
