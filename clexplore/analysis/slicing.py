@@ -3,7 +3,6 @@
 import contextlib
 import math
 import signal
-import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from clexplore.measure.sweep import Progress
 from clexplore.model import wording
 from clexplore.model.device import Device
 from clexplore.model.errors import Cancelled
+from clexplore.model.interrupts import interrupt_handler, uninterrupted
 from clexplore.model.launch import Launch
 from clexplore.model.ndrange import NDRange
 from clexplore.model.run import Run
@@ -184,18 +184,11 @@ def _finishing_the_piece() -> Iterator[None]:
     """Interrupt waits a moment for the piece to end, which spares the worker and the GPU."""
     if is_cancelled():
         raise Cancelled
-    previous = signal.getsignal(signal.SIGINT)
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or previous is not signal.default_int_handler:
+    if interrupt_handler() is not signal.default_int_handler:
         yield
         return
-    interrupted = threading.Event()
-    signal.signal(signal.SIGINT, lambda *_: interrupted.set())
-    try:
-        with cancellable(interrupted):
-            yield
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with uninterrupted(deliver_after=False) as interrupted, cancellable(interrupted):
+        yield
     if interrupted.is_set():
         raise Cancelled
 

@@ -174,14 +174,17 @@ class Stage:
         segment = contents.segment if contents else None
         return bool(self._ask(protocol.Holds(slot.key, segment), launch))
 
-    def _call(self, launch: Launch) -> protocol.Call:
-        unshared = (m for m in launch.memories() if m not in self._slots and not m.is_zero)
+    def _share_large_at_once(self, memories: Collection[Memory]) -> None:
+        unshared = (m for m in memories if m not in self._slots and not m.is_zero)
         large = [memory for memory in unshared if memory.data.nbytes >= _WORTH_A_THREAD_BYTES]
         if len(large) > 1:
             with ThreadPoolExecutor() as pool:
                 list(pool.map(self._slot, large))
-        references = {}
-        for memory, parameters in launch.memories().items():
+
+    def _call(self, launch: Launch) -> protocol.Call:
+        memories, references = launch.memories(), {}
+        self._share_large_at_once(memories)
+        for memory, parameters in memories.items():
             slot = self._slot(memory)
             references[memory] = protocol.MemoryRef(
                 slot.key,
