@@ -25,10 +25,12 @@ from clexplore.model.launch import Launch, Memory, Value
 from clexplore.model.ndrange import NDRange
 from clexplore.model.program import Program
 
-_METHOD = 2
+_METHOD = 3
 """Part of the cache's key: raise it when the measurements change."""
 _CHAINS, _UNROLLED = 12, 16
 _SAMPLING_S = 0.12
+_CPU_BANDWIDTH_ROUNDS = 6
+"""Other virtual machines take a CPU's bandwidth for a second at a time, and show as no load."""
 _SPIN_NS = 4e6
 _MIB = 2**20
 
@@ -135,8 +137,9 @@ def _bandwidth(device: Device, program: Program, element_bytes: int) -> float:
         # A CPU reads a line before it writes it, so reading alone reaches more.
         launch_of(device, program, "scan", line, x, y, zeros(1, np.float32)),
     ]
+    rounds = _CPU_BANDWIDTH_ROUNDS if on_cpu else 1
     with Stage(device) as stage:
-        return max(2 * size / _best_ns(stage, launch) * 1e9 for launch in launches)
+        return max(2 * size / _best_ns(stage, launch) * 1e9 for launch in launches * rounds)
 
 
 def _arithmetic_source(kind: str) -> str:

@@ -72,6 +72,21 @@ def test_ceilings_from_a_busy_machine_are_labelled_and_replaced(cpu, measurement
     assert len(measurements) == 2 and ceilings.cache_file(cpu).exists()
 
 
+def test_a_slow_second_does_not_lower_a_cpus_bandwidth(cpu, monkeypatch):
+    def bandwidth(slow_s):
+        sampled_s = []
+
+        def sample(stage, launch, count, seconds=0.0):
+            nanoseconds = 10**8 if sum(sampled_s) < slow_s else 10**7
+            sampled_s.append(seconds)
+            return [(nanoseconds, nanoseconds)] * count
+
+        monkeypatch.setattr(ceilings.Stage, "sample", sample)
+        return ceilings.measure(cpu).bandwidth
+
+    assert bandwidth(slow_s=1) == bandwidth(slow_s=0)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc/stat")
 def test_other_programs_make_a_cpu_busy_but_not_a_gpu(cpu):
     command = [sys.executable, "-c", "while True: pass"]
