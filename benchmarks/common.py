@@ -1,6 +1,7 @@
 """What the benchmarks share: kernels, a bare pyopencl loop, and the table of ratios."""
 
 import argparse
+import os
 import secrets
 import statistics
 import time
@@ -9,7 +10,7 @@ import warnings
 import numpy as np
 
 import clexplore
-from clexplore.engine import discovery
+from clexplore.engine import discovery, runtimes
 
 VADD = """
 __kernel void vadd(__global const float *a, __global const float *b, __global float *c, int n) {
@@ -52,6 +53,8 @@ def start(description, parts=()):
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     device = discovery.set_default(options.device)
+    # Bare pyopencl does not find the runtime of the `cpu` extra by itself.
+    os.environ.update(runtimes.environment(device.runtime))
     print(f"clexplore {clexplore.__version__} on {device.label}, {device.compute_units} units")
     return device, options.parts or list(parts)
 
