@@ -1,7 +1,7 @@
 """The median that a cell reports, against the median of bare pyopencl events."""
 
 import numpy as np
-from common import MATMUL, VADD, Bare, in_turns, report, shell, start
+from common import MATMUL, VADD, Bare, report, shell, start
 
 TILES = {"BX": 16, "BY": 16, "WX": 2, "WY": 2, "TK": 16}
 
@@ -28,9 +28,13 @@ def main():
         def theirs():
             return bare.event_ns(kernel, *sizes, [*buffers, np.int32(n)], 50)
 
-        reported, plain = in_turns([ours, theirs], 3 if is_gpu else 11)
-        error = reported / plain - 1
-        measured = f"{reported / 1e3:.1f} against {plain / 1e3:.1f} µs, {error:+.1%}"
+        # A shared CPU's speed drifts by more than the target, so only neighbours are compared.
+        rounds = [(ours(), theirs(), theirs()) for _ in range(3 if is_gpu else 61)]
+        reported, plain, plain_again = np.array(rounds).T
+        error, control = np.median([reported / plain, plain_again / plain], axis=1) - 1
+        measured = (
+            f"{error:+.1%} of {np.median(plain) / 1e3:.1f} µs; bare against itself {control:+.1%}"
+        )
         report(title, measured, f"within {limit:.0%}", abs(error) <= limit)
 
     n = 2**26 if is_gpu else 2**22
