@@ -41,6 +41,13 @@ def blocks(run: Run, timeline: Timeline) -> Iterator[Block]:
             f"Reading the clock made the launch {timeline.overhead:.0%} longer, so these times "
             "overstate the kernel's. Groups with more work each would hide that.",
         )
+    if timeline.overhead is not None and timeline.overhead < -_NOTABLE_OVERHEAD:
+        yield Message(
+            "warn",
+            f"The traced launch was {-timeline.overhead:.0%} shorter than the plain one, so these "
+            "times understate the kernel's. It may have been compiled differently, or the "
+            "machine's speed may have changed.",
+        )
     groups, lanes = len(timeline.unit), len(timeline.units)
     caption = (
         f"{wording.count(groups, 'work-group')} in {wording.count(lanes, 'lane')}. "

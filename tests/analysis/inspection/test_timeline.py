@@ -34,6 +34,15 @@ def test_the_group_with_100_times_the_work_is_the_longest(lopsided):
     assert line.outputs == "same" and line.overhead > -1
 
 
+@pytest.mark.parametrize(
+    ("overhead", "warned"),
+    [(2.79, ["279% longer"]), (0.2, []), (-0.2, []), (-0.29, ["29% shorter"])],
+)
+def test_a_trace_far_from_the_plain_time_carries_a_warning(lopsided, overhead, warned):
+    run = replace(lopsided, timeline=replace(lopsided.timeline, overhead=overhead))
+    assert re.findall(r"\d+% (?:longer|shorter)", render.text(view(run, "timeline"))) == warned
+
+
 def test_groups_lie_on_the_devices_units(lopsided, device):
     line, groups = lopsided.timeline, lopsided.timeline.groups
     assert groups.start_ns.min() == 0 and (groups.end_ns > groups.start_ns).all()
