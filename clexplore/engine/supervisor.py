@@ -96,7 +96,7 @@ class _Process:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                env={**os.environ, **_ENVIRONMENT, **environment},
+                env=_worker_environment(environment),
                 cwd=Path(sys.executable).anchor,
                 **platform,
             )
@@ -119,6 +119,14 @@ class _Process:
         self.connection.close()
         if self.popen.stdin:
             self.popen.stdin.close()
+
+
+def _worker_environment(settings: Mapping[str, str]) -> dict[str, str]:
+    environment = {**os.environ, **_ENVIRONMENT, **settings}
+    # If this is set but empty, the loader in pyopencl's wheel writes past its list of drivers.
+    if not environment.get("OCL_ICD_FILENAMES"):
+        environment.pop("OCL_ICD_FILENAMES", None)
+    return environment
 
 
 def _import_path() -> str:

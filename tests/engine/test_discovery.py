@@ -100,3 +100,21 @@ clexplore.Kernel("kernel void k(global int *x) {{ *x = 1; }}").run({{}}, 1, out=
 print([name for name in ("pyopencl", "IPython", "matplotlib") if name in sys.modules])
 """
     assert python(script) == "[]"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="relies on glibc's checks of the heap")
+def test_an_empty_list_of_driver_files_does_not_corrupt_the_worker(tmp_path):
+    pocl = Path("/etc/OpenCL/vendors/pocl.icd")
+    if not pocl.exists():
+        missing("the system's PoCL")
+    for name in ("a.icd", "b.icd"):
+        (tmp_path / name).write_text(pocl.read_text())
+    family = python(
+        DEFAULT.format("pass"),
+        OCL_ICD_VENDORS=str(tmp_path),
+        OCL_ICD_FILENAMES="",
+        # These turn a rare abort into a certain one.
+        GLIBC_TUNABLES="glibc.malloc.tcache_count=0",
+        MALLOC_PERTURB_="165",
+    )
+    assert family == "pocl"
