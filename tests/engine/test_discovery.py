@@ -13,6 +13,17 @@ DEFAULT = (
 )
 
 
+@pytest.fixture
+def pocl_twice(tmp_path):
+    """A folder of vendor files that lists the system's PoCL two times."""
+    pocl = Path("/etc/OpenCL/vendors/pocl.icd")
+    if not pocl.exists():
+        missing("the system's PoCL")
+    for name in ("b.icd", "c.icd"):
+        (tmp_path / name).write_text(pocl.read_text())
+    return tmp_path
+
+
 def test_selectors(cpu, simulator):
     found = clexplore.devices()
     assert discovery.select(found.index(simulator)) == discovery.select("oclgrind") == simulator
@@ -36,18 +47,15 @@ def test_the_environment_sets_the_default(simulator, monkeypatch):
 
 
 def test_a_platform_listed_twice_is_one_and_the_simulator_is_never_taken_for_a_gpu(
-    simulator, tmp_path
+    simulator, pocl_twice
 ):
-    pocl = Path("/etc/OpenCL/vendors/pocl.icd")
-    if not pocl.exists():
-        missing("the system's PoCL")
-    (tmp_path / "a.icd").write_text(runtimes.environment(runtimes.OCLGRIND)["OCL_ICD_VENDORS"])
-    for name in ("b.icd", "c.icd"):
-        (tmp_path / name).write_text(pocl.read_text())
+    (pocl_twice / "a.icd").write_text(runtimes.environment(runtimes.OCLGRIND)["OCL_ICD_VENDORS"])
     script = (
         "import clexplore; d = clexplore.devices(); print(d.default.family, *(e.family for e in d))"
     )
-    default, *families = python(script, OCL_ICD_VENDORS=str(tmp_path), OCL_ICD_FILENAMES="").split()
+    default, *families = python(
+        script, OCL_ICD_VENDORS=str(pocl_twice), OCL_ICD_FILENAMES=""
+    ).split()
     assert (default, families.count("pocl"), families.count("oclgrind")) == ("pocl", 1, 1)
 
 
@@ -103,15 +111,10 @@ print([name for name in ("pyopencl", "IPython", "matplotlib") if name in sys.mod
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="relies on glibc's checks of the heap")
-def test_an_empty_list_of_driver_files_does_not_corrupt_the_worker(tmp_path):
-    pocl = Path("/etc/OpenCL/vendors/pocl.icd")
-    if not pocl.exists():
-        missing("the system's PoCL")
-    for name in ("a.icd", "b.icd"):
-        (tmp_path / name).write_text(pocl.read_text())
+def test_an_empty_list_of_driver_files_does_not_corrupt_the_worker(pocl_twice):
     family = python(
         DEFAULT.format("pass"),
-        OCL_ICD_VENDORS=str(tmp_path),
+        OCL_ICD_VENDORS=str(pocl_twice),
         OCL_ICD_FILENAMES="",
         # These turn a rare abort into a certain one.
         GLIBC_TUNABLES="glibc.malloc.tcache_count=0",
