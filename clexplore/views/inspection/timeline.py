@@ -39,7 +39,7 @@ def blocks(run: Run, timeline: Timeline) -> Iterator[Block]:
         yield Message(
             "warn",
             f"Reading the clock made the launch {timeline.overhead:.0%} longer, so these times "
-            "overstate the kernel's. Groups with more work each would hide that.",
+            "overstate the kernel's. More work for each work-item would hide that.",
         )
     if timeline.overhead is not None and timeline.overhead < -_NOTABLE_OVERHEAD:
         yield Message(
