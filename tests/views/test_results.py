@@ -56,8 +56,8 @@ def test_a_saved_sweep_opens_whole(sweep, tmp_path):
 def test_format_1_from_a_gpu_opens_and_plots_with_no_device(tmp_path):
     script = f"""
 import clexplore, psutil
-sweep = clexplore.load({str(ROOT / "tests/views/format-1-sweep.json")!r})
-run = clexplore.load({str(ROOT / "tests/views/format-1-run.json")!r})
+sweep = clexplore.load({str(ROOT / "tests/storage/format-1/gpu-sweep.json")!r})
+run = clexplore.load({str(ROOT / "tests/storage/format-1/gpu-run.json")!r})
 sweep.plot().savefig({str(tmp_path / "plot.png")!r})
 print(sweep.device.kind, len(sweep.rows), sweep.best.status, "<svg" in sweep._repr_html_())
 print(run.ok, run.outputs["c"][:3], len(run.timeline.groups), "<svg" in run._repr_html_())
