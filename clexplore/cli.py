@@ -143,9 +143,9 @@ def _run(words: list[str]) -> int:
     import numpy as np
 
     from clexplore.cell import reader
-    from clexplore.cell.perform import perform
+    from clexplore.cell.dispatch import dispatch
     from clexplore.cell.request import make_request
-    from clexplore.source.assembly import read_source
+    from clexplore.source.includes import read_source
     from clexplore.views.progress import terminal_progress
 
     as_json = "--json" in words
@@ -167,7 +167,7 @@ def _run(words: list[str]) -> int:
     variables = {"np": np, "rng": np.random.default_rng(0), "load": clexplore.load}
     request = make_request(in_file + typed, source, variables)
     with terminal_progress(not request.quiet) as progress:
-        outcome = perform(request, progress)
+        outcome = dispatch(request, progress)
     return _report(outcome.report, request.no_launch, request.quiet, as_json, save_to)
 
 

@@ -23,7 +23,7 @@ from clexplore.planning.matching import choose_kernel
 from clexplore.planning.plan import VIEWS, Plan
 from clexplore.planning.resolver import NoGlobalSize, Resolver
 from clexplore.planning.space import explore_space, first_choice
-from clexplore.source.assembly import read_source
+from clexplore.source.includes import read_source
 from clexplore.views.progress import terminal_progress
 from clexplore.views.signature import Built
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from clexplore.analysis import faults, inspection
-from clexplore.analysis.slicing import SlicedStage, watchdog_notes
+from clexplore.analysis.slicing import SlicedSession, watchdog_notes
 from clexplore.analysis.watch import watch
 from clexplore.measure.bench import Bench, unlaunched
 from clexplore.measure.compare import check_comparable, compare
@@ -57,7 +57,7 @@ def run_one(configuration: Configuration, progress: Progress | None = None) -> R
 def run_sweep(resolver: Resolver, space: Space, progress: Progress | None = None) -> Sweep:
     _refuse_single_launch_options(resolver.plan, space)
     baseline = _baseline(resolver.at(space.choices[0]))
-    with Bench(resolver).session() as bench:
+    with Bench(resolver).exclusive() as bench:
         sweep = Sweeper(bench, space, progress).run()
     if baseline is not None and sweep.best:
         sweep = replace(sweep, comparison=compare(baseline, sweep, labels=[_baseline_label(sweep)]))
@@ -67,9 +67,9 @@ def run_sweep(resolver: Resolver, space: Space, progress: Progress | None = None
 def _launch(configuration: Configuration, slice_ms: float | None, progress: Progress | None) -> Run:
     bench, sliced = Bench(configuration.resolver), None
     if slice_ms is not None:
-        bench.stage = sliced = SlicedStage(configuration.resolver.device, slice_ms, progress)
-    with bench.session():
-        attempt = bench.attempt(configuration, type(bench.stage).execute)
+        bench.session = sliced = SlicedSession(configuration.resolver.device, slice_ms, progress)
+    with bench.exclusive():
+        attempt = bench.attempt(configuration, type(bench.session).execute)
         run = bench.result(attempt, bench.time(attempt))
     return replace(run, notes=(*run.notes, *(sliced.notes() if sliced else watchdog_notes(run))))
 

@@ -21,9 +21,9 @@ from typing import Self
 from clexplore.analysis import simulator_pool
 from clexplore.engine import programs, protocol, runtimes
 from clexplore.engine.building import compile_program
-from clexplore.engine.capture import KEPT_BYTES
 from clexplore.engine.failures import ask
-from clexplore.engine.stage import Stage
+from clexplore.engine.output import KEPT_BYTES
+from clexplore.engine.session import DeviceSession
 from clexplore.model import wording
 from clexplore.model.device import Device
 from clexplore.model.errors import BuildError, DeviceError, Error
@@ -194,15 +194,15 @@ class Simulator:
         """The program to rewrite, if `run` is to be given another."""
         self._options = tuple(options)
         self._logged = simulator_pool.borrow(_environment(launch.device, settings or {}))
-        self._stage: Stage | None = None
+        self._session: DeviceSession | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         try:
-            if self._stage:
-                self._stage.keep_only(())
+            if self._session:
+                self._session.keep_only(())
         finally:
             simulator_pool.give_back(self._logged)
 
@@ -238,12 +238,12 @@ class Simulator:
         start, started = logged.log_bytes, time.monotonic()
         reasons: list[str] = []
         try:
-            stage = self._ready_stage()
+            session = self._ready_session()
             program = replace(launch.program, options=self._build_options(launch.program))
-            launch = replace(launch, device=stage.device, program=program, timeout_s=seconds + 60)
+            launch = replace(launch, device=session.device, program=program, timeout_s=seconds + 60)
             with self._watchdog(seconds, start + keep_bytes, reasons):
-                compile_program(stage.device, program, logged.worker)
-                execution = stage.execute(launch, keep_bytes=keep_bytes)
+                compile_program(session.device, program, logged.worker)
+                execution = session.execute(launch, keep_bytes=keep_bytes)
             stdout, stderr = execution.stdout.text, execution.stderr.text
             is_cut, spent = bool(execution.stdout.lines_left_out), execution.wall_ns / 1e9
         except Error as error:
@@ -260,10 +260,10 @@ class Simulator:
         was_stopped = bool(failure and reasons)
         return Simulation(launch.ndrange, (), stdout, stderr, spent, failure, was_stopped, is_cut)
 
-    def _ready_stage(self) -> Stage:
+    def _ready_session(self) -> DeviceSession:
         named = replace(self.launch.device, name="Oclgrind", kind="simulator", family="oclgrind")
         found = ask(self._logged.worker, protocol.ListDevices(), named).value
-        if self._stage is None:
+        if self._session is None:
             device = next((each for each in found if each.is_simulator), None)
             if device is None:
                 raise DeviceError("Oclgrind is installed, but its library does not load.")
@@ -271,8 +271,10 @@ class Simulator:
             if 3 * self.launch.global_mem_bytes > free_memory_bytes():
                 size = wording.byte_size(self.launch.global_mem_bytes)
                 raise DeviceError(f"there is too little free memory to simulate {size} of arrays.")
-            self._stage = Stage(replace(device, runtime=runtimes.OCLGRIND), self._logged.worker)
-        return self._stage
+            self._session = DeviceSession(
+                replace(device, runtime=runtimes.OCLGRIND), self._logged.worker
+            )
+        return self._session
 
     def _build_options(self, program: Program) -> tuple[str, ...]:
         """Without those of one vendor, which Oclgrind would refuse."""

@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from clexplore.engine.capture import KEPT_BYTES, Printed
-from clexplore.engine.stage import Execution, Stage
+from clexplore.engine.output import KEPT_BYTES, Printed
+from clexplore.engine.session import DeviceSession, Execution
 from clexplore.engine.supervisor import cancellable, is_cancelled
 from clexplore.measure.sweep import Progress
 from clexplore.model import wording
@@ -54,8 +54,8 @@ def box(whole: NDRange, first: int, most: int) -> tuple[NDRange, int]:
     return NDRange.of(size, local, offset), along * strides[top]
 
 
-class SlicedStage(Stage):
-    """A stage whose every launch, timed ones too, runs in pieces. It serves one launch."""
+class SlicedSession(DeviceSession):
+    """A session whose every launch, timed ones too, runs in pieces. It serves one launch."""
 
     def __init__(self, device: Device, slice_ms: float, progress: Progress | None = None) -> None:
         super().__init__(device)

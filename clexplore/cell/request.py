@@ -13,8 +13,8 @@ from clexplore.model.errors import OptionError
 from clexplore.model.program import Source
 from clexplore.planning.formula import Formula, expression, macro
 from clexplore.planning.plan import Plan
-from clexplore.source.assembly import read_source
 from clexplore.source.cleaning import without_comments
+from clexplore.source.includes import read_source
 
 _NAME = r"[^\W\d]\w*"
 _ASSIGNMENT = re.compile(rf"({_NAME})\s*=(?!=)\s*(.*)", re.DOTALL)

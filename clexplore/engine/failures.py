@@ -5,7 +5,7 @@ import signal
 from functools import partial
 
 from clexplore.engine import protocol
-from clexplore.engine.capture import KEPT_BYTES
+from clexplore.engine.output import KEPT_BYTES
 from clexplore.engine.supervisor import Reply, Worker, WorkerLost
 from clexplore.model import wording
 from clexplore.model.device import Device

@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from clexplore.engine.building import compile_program
-from clexplore.engine.stage import Stage
+from clexplore.engine.session import DeviceSession
 from clexplore.engine.supervisor import Worker
 from clexplore.model.device import Device
 from clexplore.model.errors import BuildError
@@ -114,6 +114,6 @@ def _answers(
     signature = next(found for found in signatures if found.name == PROBE_KERNEL)
     answers = Memory(np.zeros(probe.answer_count, np.int64), is_zero=True)
     launch = Launch(device, probing, signature, NDRange.of((1,), (1,)), (answers,))
-    with Stage(device, worker) as stage:
-        stage.execute(launch)
-        return list(stage.collect(launch).changed[answers].tolist())
+    with DeviceSession(device, worker) as session:
+        session.execute(launch)
+        return list(session.collect(launch).changed[answers].tolist())

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from clexplore.engine.capture import KEPT_BYTES, Capture, Printed
+from clexplore.engine.output import KEPT_BYTES, OutputReader, Printed
 from clexplore.engine.protocol import BUILD_LIMIT_S, Deadline, Release, Request
 from clexplore.model.errors import Cancelled
 from clexplore.model.interrupts import uninterrupted
@@ -101,7 +101,7 @@ class _Process:
                 **platform,
             )
         assert self.popen.stdout and self.popen.stderr
-        self.stdout, self.stderr = Capture(self.popen.stdout), Capture(self.popen.stderr)
+        self.stdout, self.stderr = OutputReader(self.popen.stdout), OutputReader(self.popen.stderr)
         self.owner = os.getpid()
         self.is_ready = False
 

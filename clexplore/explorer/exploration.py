@@ -79,7 +79,7 @@ class Exploration:
 
     def close(self) -> None:
         for bench in self._benches.values():
-            bench.stage.keep_only(())
+            bench.session.keep_only(())
         self._benches.clear()
         self._memo.clear()
         self.attempt = self.launch = self.baseline = None
@@ -126,10 +126,10 @@ class Exploration:
         launch = configuration.prepared.launch
         bench = self._bench(launch.device)
         for other in self._benches.values():
-            other.stage.keep_only(launch.memories() if other is bench else ())
-        bench.stage.resends = launch.global_mem_bytes <= _RESEND_UP_TO_BYTES
+            other.session.keep_only(launch.memories() if other is bench else ())
+        bench.session.resends = launch.global_mem_bytes <= _RESEND_UP_TO_BYTES
         self.attempt = bench.attempt(configuration)
-        bench.stage.resends = False
+        bench.session.resends = False
         return self.attempt
 
     def _measure(

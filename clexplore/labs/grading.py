@@ -61,7 +61,7 @@ def grade(exercise: Exercise, plan: Plan, progress: Progress | None = None) -> G
 def _try(case: Case) -> Trial:
     configuration = case.configuration
     try:
-        with Bench(configuration.resolver).session() as bench:
+        with Bench(configuration.resolver).exclusive() as bench:
             return Trial(case.label, bench.result(bench.attempt(configuration), None))
     except (KernelFault, KernelTimeout) as error:
         finding = Finding("wrong-result", None, str(error))

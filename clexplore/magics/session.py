@@ -9,7 +9,7 @@ from IPython.display import display
 
 from clexplore.binding.writeback import temporaries, write_back
 from clexplore.cell import reader
-from clexplore.cell.perform import Outcome, perform
+from clexplore.cell.dispatch import Outcome, dispatch
 from clexplore.cell.request import Request, make_request
 from clexplore.engine import discovery
 from clexplore.kernel import Kernel
@@ -65,7 +65,7 @@ class Session:
             with (
                 notebook_progress() if is_live else terminal_progress(not request.quiet) as progress
             ):
-                outcome = perform(request, progress)
+                outcome = dispatch(request, progress)
         except Error as error:
             self._print(error.printed, request)
             raise

@@ -11,7 +11,7 @@ import numpy as np
 from clexplore.binding.arguments import Bound
 from clexplore.binding.numbers import Misfit
 from clexplore.engine import runtimes
-from clexplore.engine.stage import Execution, Stage
+from clexplore.engine.session import DeviceSession, Execution
 from clexplore.measure.sampling import time_launch
 from clexplore.measure.stopping import StoppingRule
 from clexplore.measure.verify import verify
@@ -27,7 +27,7 @@ from clexplore.planning.plan import NARROWED, Plan
 from clexplore.planning.resolver import Configuration, Resolver
 from clexplore.planning.scope import MISSING
 
-Executor = Callable[[Stage, Launch], Execution]
+Executor = Callable[[DeviceSession, Launch], Execution]
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,26 +58,28 @@ class Bench:
 
     def __init__(self, resolver: Resolver) -> None:
         self.resolver = resolver
-        self.stage = Stage(resolver.device)
+        self.session = DeviceSession(resolver.device)
         # Most configurations give the very same outputs, which need converting and checking once.
         self._latest: dict[tuple[str, str], tuple[tuple[Any, ...], Any]] = {}
 
     @contextlib.contextmanager
-    def session(self) -> Iterator["Bench"]:
+    def exclusive(self) -> Iterator["Bench"]:
         """Has the devices to itself, and frees its data at the end."""
-        with runtimes.device_lock, self.stage:
+        with runtimes.device_lock, self.session:
             try:
                 yield self
             finally:
                 self._latest.clear()
 
-    def attempt(self, configuration: Configuration, execute: Executor = Stage.execute) -> Attempt:
+    def attempt(
+        self, configuration: Configuration, execute: Executor = DeviceSession.execute
+    ) -> Attempt:
         """Launch once and verify. Raises the Error of a launch that cannot run, or crashes."""
         prepared, plan = configuration.prepared, configuration.plan
         before = partial(self._value_before, prepared.bound)
         expected = {n: configuration.scope.evaluate(e, before) for n, e in plan.expected.items()}
-        execution = execute(self.stage, prepared.launch)
-        collected = self.stage.collect(prepared.launch)
+        execution = execute(self.session, prepared.launch)
+        collected = self.session.collect(prepared.launch)
         outputs = {}
         for name, bound in prepared.bound.items():
             if isinstance(bound.argument, Memory) and bound.argument in collected.changed:
@@ -96,12 +98,12 @@ class Bench:
         configuration, plan = attempt.configuration, attempt.configuration.plan
         repeat = configuration.scope.count(plan.repeat, "--repeat")
         first_ns = attempt.execution.kernel_ns
-        return time_launch(self.stage, attempt.launch, first_ns, repeat, plan.cold, rule)
+        return time_launch(self.session, attempt.launch, first_ns, repeat, plan.cold, rule)
 
     def result(self, attempt: Attempt, timing: Timing | None) -> Run:
         """The result keeps a copy of the inputs as they were."""
         bound = attempt.configuration.prepared.bound
-        launch = self.stage.with_own_inputs(attempt.launch)
+        launch = self.session.with_own_inputs(attempt.launch)
         outputs = Outputs(attempt.outputs)
         outputs.unchanged = {
             parameter.name: partial(bound[parameter.name].read, argument.data)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from clexplore.engine import runtimes
-from clexplore.engine.stage import Stage
-from clexplore.measure.race import Race, Runner
+from clexplore.engine.session import DeviceSession
+from clexplore.measure.interleaving import Interleaving, Rival
 from clexplore.measure.statistics import (
     paired_speedup,
     smallest_difference,
@@ -51,13 +51,13 @@ def compare(*results: Run | Sweep, labels: Sequence[str] = ()) -> Comparison:
     is_quick = all(side.timing.median_ns < _LONGEST_TO_TIME_AGAIN_NS for side in sides)
     interleaved = len(launches) == len(sides) and is_quick
     if interleaved:
-        runners = _time_in_turns(sides, launches, margin)
+        rivals = _time_in_turns(sides, launches, margin)
         timings = [
-            summarize(runner.pairs, side.device, runner.stopped, side.timing.cold)
-            for runner, side in zip(runners, sides, strict=True)
+            summarize(rival.pairs, side.device, rival.stopped, side.timing.cold)
+            for rival, side in zip(rivals, sides, strict=True)
         ]
         tick = max(t.resolution_ns / max(t.median_ns, 1) for t in timings)
-        speedups = [paired_speedup(runners[0].rounds, r.rounds, max(margin, tick)) for r in runners]
+        speedups = [paired_speedup(rivals[0].rounds, r.rounds, max(margin, tick)) for r in rivals]
     else:
         timings = [side.timing for side in sides]
         speedups = [unpaired_speedup(timings[0], t, margin * _DRIFT_ALLOWANCE) for t in timings]
@@ -94,15 +94,15 @@ def check_comparable(result: object, label: str) -> None:
     _side(result, label)
 
 
-def _time_in_turns(sides: list[_Side], launches: list[Launch], margin: float) -> list[Runner]:
+def _time_in_turns(sides: list[_Side], launches: list[Launch], margin: float) -> list[Rival]:
     with runtimes.device_lock, contextlib.ExitStack() as stack:
-        runners = []
+        rivals = []
         for side, launch in zip(sides, launches, strict=True):
-            stage = stack.enter_context(Stage(launch.device))
-            stage.execute(launch)
-            stage.collect(launch)
-            sample = partial(stage.sample, launch, cold=side.timing.cold)
-            runners.append(Runner(sample, side.timing.median_ns))
+            session = stack.enter_context(DeviceSession(launch.device))
+            session.execute(launch)
+            session.collect(launch)
+            sample = partial(session.sample, launch, cold=side.timing.cold)
+            rivals.append(Rival(sample, side.timing.median_ns))
         resolution = max(side.device.timer_resolution_ns for side in sides)
-        Race(list(runners), margin, resolution, seconds=1.5).run(drop_losers=False)
-    return runners
+        Interleaving(list(rivals), margin, resolution, seconds=1.5).run(drop_losers=False)
+    return rivals

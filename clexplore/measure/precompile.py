@@ -10,7 +10,7 @@ from typing import Self
 
 from clexplore.engine import building, discovery, programs, runtimes
 from clexplore.engine.pool import IdlePool
-from clexplore.engine.stage import Stage
+from clexplore.engine.session import DeviceSession
 from clexplore.engine.supervisor import Worker, cancellable, is_cancelled
 from clexplore.model.device import Device
 from clexplore.model.errors import Cancelled, Error
@@ -122,8 +122,8 @@ class Precompiler:
         )
 
         def job(worker: Worker) -> None:
-            with Stage(self.device, worker) as stage:
-                stage.execute(small)
+            with DeviceSession(self.device, worker) as session:
+                session.execute(small)
 
         self._submit(job)
 

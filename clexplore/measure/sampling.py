@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 
-from clexplore.engine.stage import Stage
+from clexplore.engine.session import DeviceSession
 from clexplore.measure.statistics import summarize
 from clexplore.measure.stopping import StoppingRule
 from clexplore.model.device import Device
@@ -19,7 +19,7 @@ def rule_for(device: Device) -> StoppingRule:
 
 
 def time_launch(
-    stage: Stage,
+    session: DeviceSession,
     launch: Launch,
     first_ns: int,
     repeat: int | None = None,
@@ -31,16 +31,16 @@ def time_launch(
     if device.is_simulator and not repeat:
         repeat = 1  # Its time says nothing of any device, so it is not worth refining.
     elif first_ns < _WARM_UP_S * 1e9 and not cold:
-        stage.sample(launch, 3, _WARM_UP_S)
+        session.sample(launch, 3, _WARM_UP_S)
     if repeat:
-        return summarize(stage.sample(launch, repeat, cold=cold), device, "repeat", cold)
+        return summarize(session.sample(launch, repeat, cold=cold), device, "repeat", cold)
     rule = rule or rule_for(device)
     pairs: list[tuple[int, int]] = []
     started, elapsed_s = time.monotonic(), 0.0
     reason: StopReason | None = None
     while reason is None:
         seconds = rule.seconds_left(len(pairs), elapsed_s)
-        pairs += stage.sample(launch, rule.next_batch(len(pairs)), seconds, cold)
+        pairs += session.sample(launch, rule.next_batch(len(pairs)), seconds, cold)
         elapsed_s = time.monotonic() - started
         reason = rule.verdict([event for event, _ in pairs], elapsed_s)
     return summarize(pairs, device, reason, cold)

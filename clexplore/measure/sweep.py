@@ -10,9 +10,9 @@ from typing import Any
 
 from clexplore.measure.agreement import Agreement
 from clexplore.measure.bench import Attempt, Bench
+from clexplore.measure.interleaving import Interleaving, Rival
 from clexplore.measure.ordering import promising
 from clexplore.measure.precompile import Precompiler, helper_count
-from clexplore.measure.race import Race, Runner
 from clexplore.measure.statistics import smallest_difference, summarize
 from clexplore.model import wording
 from clexplore.model.errors import Error, OptionError
@@ -39,7 +39,7 @@ class _Entry:
     row: Row | None = None
     error: Error | None = None
     launch: Launch | None = None
-    runner: Runner | None = None
+    rival: Rival | None = None
     tied: bool = False
 
 
@@ -66,9 +66,9 @@ class Sweeper:
         self._first: Run | None = None
         self._best: Launch | None = None
         self._agreement = Agreement[_Entry]()
-        self._race: Race | None = None
+        self._race: Interleaving | None = None
         self._done = self._problem = 0
-        self.final_seconds = Race.seconds
+        self.final_seconds = Interleaving.seconds
 
     def run(self) -> Sweep:
         """An interrupt ends it early, and keeps the rows so far."""
@@ -94,8 +94,8 @@ class Sweeper:
         finally:
             self._agreement.begin()
             for entry in self._entries:
-                if entry.runner:  # Its function leads back here, a cycle that would hold the data.
-                    entry.runner.sample = lambda _: []
+                if entry.rival:  # Its function leads back here, a cycle that would hold the data.
+                    entry.rival.sample = lambda _: []
         return self._result(notes)
 
     def rows_by_choice(self) -> Iterator[tuple[Choice, Row]]:
@@ -119,18 +119,18 @@ class Sweeper:
             if self._done and time.monotonic() - started > seconds * _SCREENING_SHARE:
                 break
             self._screen(entry, configuration, compiler)
-            heat += [entry] if entry.runner else []
+            heat += [entry] if entry.rival else []
             if self._is_full(heat):
                 heat = self._run_race(heat, started + seconds)
                 while self._is_full(heat * 2):  # Room for the next heat; the slowest ties go.
                     heat.pop().tied = False
                 self._keep_data(heat, entries)
-            elif not entry.runner:
+            elif not entry.rival:
                 self._keep_data(heat, entries)
         winners = self._run_race(heat, started + seconds)
         is_largest = all(e.problem <= self._problem for e in self._entries if e.tied)
         if winners and winners[0].launch and is_largest:
-            self._best = self._bench.stage.with_own_inputs(winners[0].launch)
+            self._best = self._bench.session.with_own_inputs(winners[0].launch)
         self._keep_data([], entries)
 
     def _queue(
@@ -143,7 +143,7 @@ class Sweeper:
         while untried:
             if has_budget:
                 tried = [
-                    (e.choice, e.runner.estimate_ns if e.runner else None) for e in entries if e.row
+                    (e.choice, e.rival.estimate_ns if e.rival else None) for e in entries if e.row
                 ]
                 order = promising([(e.choice, sizes[e]) for e in untried], tried, compiler.width)
                 batch = [untried[index] for index in order]
@@ -188,21 +188,21 @@ class Sweeper:
         def sample(count: int) -> list[tuple[int, int]]:
             assert entry.launch
             try:
-                return self._bench.stage.sample(entry.launch, count, cold=self._plan.cold)
+                return self._bench.session.sample(entry.launch, count, cold=self._plan.cold)
             except Error as error:
                 self._fail(entry, entry.row.params if entry.row else {}, error)
                 return []
 
-        entry.runner = Runner(sample, attempt.execution.kernel_ns)
+        entry.rival = Rival(sample, attempt.execution.kernel_ns)
         if not self._repeat:
             # One timed launch now, so that an interrupted sweep still has a figure for the row.
-            entry.runner.take_turn(1, discard=0)
+            entry.rival.take_turn(1, discard=0)
         if not attempt.verifications:
             self._agreement.add(entry, attempt)
         self._first = self._first or self._bench.result(attempt, None)
 
     def _fail(self, entry: _Entry, params: dict[str, Any], error: Error) -> None:
-        entry.error, entry.runner, entry.launch = error.with_traceback(None), None, None
+        entry.error, entry.rival, entry.launch = error.with_traceback(None), None, None
         entry.row = Row(params, status_of(error), reason=str(error), problem=entry.problem)
 
     def _is_full(self, heat: list[_Entry]) -> bool:
@@ -221,7 +221,7 @@ class Sweeper:
             entry.launch = None
         launches = [entry.launch for entry in heat if entry.launch]
         memories = {memory for launch in launches for memory in launch.memories()}
-        self._bench.stage.keep_only(memories | self._resolver.binder.memories)
+        self._bench.session.keep_only(memories | self._resolver.binder.memories)
 
     def _run_race(self, heat: list[_Entry], deadline: float) -> list[_Entry]:
         """Returns those that tie for first, fastest first."""
@@ -229,14 +229,14 @@ class Sweeper:
         self._progress(
             self._done, len(self._entries), f"timing {wording.count(len(heat), 'rival')} in turns"
         )
-        runners = [entry.runner for entry in heat if entry.runner]
+        rivals = [entry.rival for entry in heat if entry.rival]
         for entry in heat:
             entry.tied = False
-        for runner in runners:
-            runner.restart()
+        for rival in rivals:
+            rival.restart()
         repeat = self._repeat or (1 if device.is_simulator else None)
-        self._race = Race(
-            runners,
+        self._race = Interleaving(
+            rivals,
             smallest_difference(device),
             device.timer_resolution_ns,
             repeat,
@@ -250,27 +250,27 @@ class Sweeper:
         self._mark_ties()
         tied = [entry for entry in heat if entry.tied]
         self._race = None
-        return sorted(tied, key=lambda entry: entry.runner.estimate_ns if entry.runner else 0)
+        return sorted(tied, key=lambda entry: entry.rival.estimate_ns if entry.rival else 0)
 
     def _mark_ties(self) -> None:
         """From the race under way; after an interrupt, also from whatever samples there are."""
         race = self._race
         if race is None:
-            runners = [e.runner for e in self._entries if e.runner and e.problem == self._problem]
+            rivals = [e.rival for e in self._entries if e.rival and e.problem == self._problem]
             margin = smallest_difference(self._resolver.device)
-            race = Race([r for r in runners if r.stopped != "dropped"], margin)
-        outvoted = [e.runner for e in self._entries if self._agreement.is_outvoted(e)]
-        race.runners = [runner for runner in race.runners if runner not in outvoted] or race.runners
+            race = Interleaving([r for r in rivals if r.stopped != "dropped"], margin)
+        outvoted = [e.rival for e in self._entries if self._agreement.is_outvoted(e)]
+        race.rivals = [rival for rival in race.rivals if rival not in outvoted] or race.rivals
         tied = race.tied()
         for entry in self._entries:
-            entry.tied |= entry.runner in tied
+            entry.tied |= entry.rival in tied
 
     def _row(self, entry: _Entry) -> Row:
         assert entry.row
-        runner = entry.runner
-        if runner is None or not runner.pairs:
+        rival = entry.rival
+        if rival is None or not rival.pairs:
             return entry.row
-        timing = summarize(runner.pairs, self._resolver.device, runner.stopped, self._plan.cold)
+        timing = summarize(rival.pairs, self._resolver.device, rival.stopped, self._plan.cold)
         reason = self._agreement.dissent(entry)
         return replace(
             entry.row, timing=timing, tied=entry.tied, differs=bool(reason), reason=reason

@@ -24,7 +24,7 @@ from clexplore.planning.formula import Formula, c_text, names_in, plain_value
 from clexplore.planning.matching import check_names, choose_kernel, element_shape
 from clexplore.planning.plan import NARROWED, PADDED, Choice, Plan
 from clexplore.planning.scope import MISSING, Circular, Memo, Scope, spread_choices, to_shape
-from clexplore.source.assembly import assemble
+from clexplore.source.includes import assemble
 
 DEFAULT_TIMEOUT_S = 10.0
 

@@ -7,8 +7,8 @@ from clexplore.model import wording
 from clexplore.model.device import Device
 from clexplore.model.errors import BuildError
 from clexplore.model.program import Diagnostic, Excerpt, Program
-from clexplore.source.assembly import MISSING_INCLUDE
 from clexplore.source.cleaning import without_comments
+from clexplore.source.includes import MISSING_INCLUDE
 
 _MOST_SHOWN = 5
 _SEVERITY = r"(?:fatal )?(?P<severity>error|warning)"

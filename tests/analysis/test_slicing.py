@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from clexplore import Kernel, KernelFault, OptionError
 from clexplore.analysis.slicing import box, watchdog_notes
 from clexplore.engine import runtimes
-from clexplore.engine.stage import Stage
+from clexplore.engine.session import DeviceSession
 from clexplore.engine.supervisor import cancellable
 from clexplore.model.errors import Cancelled
 from clexplore.model.ndrange import NDRange
@@ -86,13 +86,13 @@ def test_linear_ids_and_short_groups():
 @pytest.mark.parametrize("cold", [False, True])
 def test_timed_launches_are_sliced_and_start_afresh(cpu, monkeypatch, cold):
     kernel, args, size = counting(cpu)
-    sizes, activities, execute = [], set(), Stage.execute
+    sizes, activities, execute = [], set(), DeviceSession.execute
 
-    def recording(stage, launch, **options):
+    def recording(session, launch, **options):
         sizes.append(launch.ndrange.work_items)
-        return execute(stage, launch, **options)
+        return execute(session, launch, **options)
 
-    monkeypatch.setattr(Stage, "execute", recording)
+    monkeypatch.setattr(DeviceSession, "execute", recording)
     options = {"progress": lambda *report: activities.add(report[2]), "cold": cold}
     run = kernel.run(args, size, 4, slice_ms=TINY_MS, repeat=2, **options)
     assert (run.outputs["x"] == 1).all()

@@ -8,7 +8,7 @@ import pytest
 from clexplore import Kernel, KernelFault, OptionError
 from clexplore.analysis.watch import FIRST_STEPS, LAST_STEPS, watch
 from clexplore.engine.programs import build
-from clexplore.engine.stage import Stage
+from clexplore.engine.session import DeviceSession
 from clexplore.source.rewriting.watching import watched
 from clexplore.views import render
 from clexplore.views.watch import happening, section
@@ -94,9 +94,9 @@ def test_watching_changes_no_result(simulator, name):
             ndrange=replace(launch.ndrange, global_size=launch.ndrange.local_size),
         )
         build(simulator, each)
-        with Stage(simulator) as stage:
-            printed = stage.execute(variant).stdout.text
-            results.append([a.tobytes() for a in stage.collect(variant).changed.values()])
+        with DeviceSession(simulator) as session:
+            printed = session.execute(variant).stdout.text
+            results.append([a.tobytes() for a in session.collect(variant).changed.values()])
     assert sites
     assert "\x01" in printed
     assert results[0] == results[1] or name in ("padded struct", "float3", "float3 in parts")

@@ -15,7 +15,7 @@ import pytest
 
 from clexplore import BuildError, Kernel, KernelFault, KernelTimeout, LaunchError
 from clexplore.engine import protocol, runtimes, shared
-from clexplore.engine.stage import Stage
+from clexplore.engine.session import DeviceSession
 from clexplore.model.errors import Cancelled
 from tests.support import VADD, device_of, eventually
 
@@ -105,10 +105,10 @@ def test_a_worker_killed_while_idle_is_replaced_unnoticed(cpu):
 
 def test_work_that_goes_on_from_a_lost_worker_fails_rather_than_starts_over(cpu):
     bump = launch(cpu, "bump").launch
-    with Stage(cpu) as stage:
-        for carry_on in (lambda: stage.execute(bump, fresh=False), lambda: stage.collect(bump)):
-            stage.execute(bump)
-            os.kill(stage.worker.pid, signal.SIGKILL)
+    with DeviceSession(cpu) as session:
+        for carry_on in (lambda: session.execute(bump, fresh=False), lambda: session.collect(bump)):
+            session.execute(bump)
+            os.kill(session.worker.pid, signal.SIGKILL)
             with pytest.raises(KernelFault, match="killed from outside"):
                 carry_on()
 
@@ -172,11 +172,11 @@ def test_padding_without_a_guard_names_the_buffer(device):
 def test_every_timed_launch_sees_the_same_input(device):
     run = launch(device, "bump", args={"x": np.zeros(2, np.int32)}, repeat=20)
     assert (run.outputs["x"].tolist(), len(run.timing.samples_ns)) == ([1, 0], 20)
-    with Stage(device) as stage:
-        stage.execute(run.launch)
-        stage.collect(run.launch)
-        stage.sample(run.launch, 20)
-        (after,) = stage.collect(run.launch).changed.values()
+    with DeviceSession(device) as session:
+        session.execute(run.launch)
+        session.collect(run.launch)
+        session.sample(run.launch, 20)
+        (after,) = session.collect(run.launch).changed.values()
     assert after.tolist() == [1, 0]
 
 

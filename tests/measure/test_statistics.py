@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from clexplore.measure.interleaving import Interleaving, Rival
 from clexplore.measure.ordering import promising
-from clexplore.measure.race import Race, Runner
 from clexplore.measure.statistics import median_interval
 from clexplore.measure.stopping import StoppingRule
 from clexplore.model.timing import Timing
@@ -65,17 +65,17 @@ def test_untrustworthy_times_get_a_warning():
 def race(times, seed, drift=0.0, **settings):
     rng, ticks = np.random.default_rng(seed), itertools.count()
 
-    def runner(time):
+    def rival(time):
         def sample(count):
             pace = 1 + drift * next(ticks)
             return [(int(time * pace * noise), 0) for noise in NOISES["skewed"](rng, count)]
 
-        return Runner(sample, time)
+        return Rival(sample, time)
 
-    runners = [runner(time) for time in times]
-    made = Race(list(runners), 0.03, clock=lambda: 0.0, **settings)
+    rivals = [rival(time) for time in times]
+    made = Interleaving(list(rivals), 0.03, clock=lambda: 0.0, **settings)
     made.run()
-    return runners, [runners.index(each) for each in made.tied()]
+    return rivals, [rivals.index(each) for each in made.tied()]
 
 
 def test_identical_runners_tie_even_while_the_machine_slows_down():
@@ -85,26 +85,26 @@ def test_identical_runners_tie_even_while_the_machine_slows_down():
 
 def test_a_fifth_slower_is_told_apart_and_a_clear_loser_is_dropped_early():
     for seed in range(20):
-        runners, tied = race([1.2e6, 1e6, 5e6], seed)
+        rivals, tied = race([1.2e6, 1e6, 5e6], seed)
         assert tied == [1]
-        assert runners[2].stopped == "dropped" and len(runners[2].pairs) < len(runners[1].pairs) / 5
+        assert rivals[2].stopped == "dropped" and len(rivals[2].pairs) < len(rivals[1].pairs) / 5
 
 
 def test_a_burst_of_noise_does_not_drop_a_good_runner():
     turns = itertools.count()
-    unlucky = Runner(
+    unlucky = Rival(
         lambda n: [(10**6 * (3 if 1 <= next(turns) < 7 else 1), 0) for _ in range(n)], 1e6
     )
-    steady = Runner(lambda n: [(10**6, 0)] * n, 1e6)
+    steady = Rival(lambda n: [(10**6, 0)] * n, 1e6)
     unlucky.take_turn(1, discard=0)
-    made = Race([unlucky, steady], 0.03, clock=lambda: 0.0)
+    made = Interleaving([unlucky, steady], 0.03, clock=lambda: 0.0)
     made.run()
     assert len(made.tied()) == 2
 
 
 def test_repeat_gives_exactly_so_many_launches():
-    runners, tied = race([1e6, 9e6], 0, repeat=7)
-    assert ([len(runner.pairs) for runner in runners], tied) == ([7, 7], [0])
+    rivals, tied = race([1e6, 9e6], 0, repeat=7)
+    assert ([len(rival.pairs) for rival in rivals], tied) == ([7, 7], [0])
 
 
 def test_promising_configurations_come_first():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from clexplore import Kernel, LaunchError
 from clexplore.engine import programs
-from clexplore.engine.stage import Stage
+from clexplore.engine.session import DeviceSession
 from clexplore.model.launch import Launch, Memory
 from clexplore.model.legality import GroupRules
 from clexplore.model.ndrange import NDRange
@@ -101,9 +101,12 @@ def test_legality_agrees_with_the_driver(device, ndrange):
     except LaunchError:
         for offered in rules.nearest(ndrange.global_size, ndrange.local_size, pad=False):
             rules.check(NDRange.of(ndrange.global_size, offered))
-        with Stage(device) as stage, pytest.raises(LaunchError, match="refused the launch"):
-            stage.execute(launch)
+        with (
+            DeviceSession(device) as session,
+            pytest.raises(LaunchError, match="refused the launch"),
+        ):
+            session.execute(launch)
     else:
-        with Stage(device) as stage:
-            stage.execute(launch)
-            assert stage.collect(launch).changed[total] == [math.prod(ndrange.global_size)]
+        with DeviceSession(device) as session:
+            session.execute(launch)
+            assert session.collect(launch).changed[total] == [math.prod(ndrange.global_size)]

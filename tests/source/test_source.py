@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from clexplore import BuildError, Error, Kernel, OptionError
 from clexplore.model.program import Source
-from clexplore.source.assembly import assemble, read_source
+from clexplore.source.includes import assemble, read_source
 from clexplore.source.messages import diagnostics
 
 CLEAN = "// café\nkernel void k(global int *x) {\n    x[0] = 7 - 2;\n}\n"

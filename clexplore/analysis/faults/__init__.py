@@ -9,9 +9,9 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from clexplore.analysis import simulator
-from clexplore.analysis.faults import bounds, sharing, unset
-from clexplore.analysis.faults.passes import Checker, Pass, capacity
-from clexplore.analysis.faults.scene import Scene, Sighting
+from clexplore.analysis.faults import bounds, synchronisation, unset
+from clexplore.analysis.faults.locating import Locator, Sighting
+from clexplore.analysis.faults.simulated_checks import Checker, SimulatedCheck, capacity
 from clexplore.model.check import Check, Coverage, Fault
 from clexplore.model.errors import Error
 from clexplore.model.findings import Finding
@@ -88,7 +88,7 @@ class _Search:
             tuple(i // width for i, width in zip(item, ndrange.local_size or (), strict=True))
             for item in suspects
         ]
-        self._passes: list[Pass] = []
+        self._passes: list[SimulatedCheck] = []
 
     @property
     def _left_s(self) -> float:
@@ -99,13 +99,13 @@ class _Search:
         return [s for each in self._passes for s in each.sightings if self._is_credible(s)]
 
     @cached_property
-    def _scene(self) -> Scene:
-        return Scene(self._launch, self._passes[0].simulator.program)
+    def _locator(self) -> Locator:
+        return Locator(self._launch, self._passes[0].simulator.program)
 
     def _is_credible(self, sighting: Sighting) -> bool:
         if sighting.report.kind == "uninitialized":
-            return unset.is_credible(self._scene, sighting)
-        return sighting.report.kind != "race" or not sharing.is_peek(sighting)
+            return unset.is_credible(self._locator, sighting)
+        return sighting.report.kind != "race" or not synchronisation.is_peek(sighting)
 
     @property
     def _has_answer(self) -> bool:
@@ -113,7 +113,8 @@ class _Search:
 
     def run(self, checkers: Sequence[Checker], keep_sampling: bool) -> Check:
         self._passes = [
-            Pass(checker, self._launch, self._suspects, self._first_only) for checker in checkers
+            SimulatedCheck(checker, self._launch, self._suspects, self._first_only)
+            for checker in checkers
         ]
         with contextlib.ExitStack() as stack:
             for each in self._passes:
@@ -154,7 +155,7 @@ class _Search:
                 if is_new and each.cost(count) < _MARGIN * min(seconds, self._left_s):
                     each.extend(count, self._left_s)
 
-    def _reason_to_skip(self, later: Pass) -> str:
+    def _reason_to_skip(self, later: SimulatedCheck) -> str:
         if self._left_s <= 0:
             return _TIME_RAN_OUT
         if not self._passes[0].done and self._passes[0].limit:
@@ -204,8 +205,8 @@ class _Search:
         sightings = list(dict.fromkeys(self._sightings))
         if not sightings:
             return
-        first, scene = self._passes[0], self._scene
-        scene.is_exact = all(
+        first, locator = self._passes[0], self._locator
+        locator.is_exact = all(
             len(each.done) == self._total for each in self._passes if each.sightings
         )
         # What a work-item does with a value from outside an array is no bug of its own.
@@ -223,16 +224,16 @@ class _Search:
         split = {sighting.who[0].group for sighting in of("divergence")}
         races = [s for s in of("race") if not {who.group for who in s.who} <= split]
         arrivals = partial(first.arrivals, seconds=max(self._left_s, _FOR_EXACT_COUNTS_S))
-        yield from bounds.outside(scene, [s for s in sightings if bounds.is_outside(s)])
-        yield from bounds.misaligned(scene, of("misaligned"))
-        yield from sharing.divergence(scene, of("divergence"), arrivals)
-        yield from sharing.races(scene, races)
-        yield from bounds.divisions(scene, [s for s in sound if bounds.is_division(s)])
-        yield from unset.uses(scene, [] if misled or split else of("uninitialized"))
+        yield from bounds.outside(locator, [s for s in sightings if bounds.is_outside(s)])
+        yield from bounds.misaligned(locator, of("misaligned"))
+        yield from synchronisation.divergence(locator, of("divergence"), arrivals)
+        yield from synchronisation.races(locator, races)
+        yield from bounds.divisions(locator, [s for s in sound if bounds.is_division(s)])
+        yield from unset.uses(locator, [] if misled or split else of("uninitialized"))
         for sighting in of("other")[:1]:
             line, headline = sighting.actor.line, sighting.report.headline[:200]
-            message = f"Oclgrind says of {scene.place(line)}: {headline}"
-            yield scene.fault("not-checked", message, "", [(line, sighting.actor.column)], {})
+            message = f"Oclgrind says of {locator.place(line)}: {headline}"
+            yield locator.fault("not-checked", message, "", [(line, sighting.actor.column)], {})
 
     def _failures(self) -> Iterator[Fault]:
         if self._has_answer and any(s.report.kind != "other" for s in self._sightings):

@@ -16,7 +16,7 @@ import platformdirs
 
 from clexplore.analysis.inspection.launches import launch_of, zeros
 from clexplore.analysis.inspection.load import is_busy
-from clexplore.engine.stage import Stage
+from clexplore.engine.session import DeviceSession
 from clexplore.model.device import Device
 from clexplore.model.errors import Error
 from clexplore.model.files import write_atomically
@@ -100,10 +100,10 @@ def measure(device: Device) -> Ceilings:
     bandwidth = _bandwidth(device, program, 64 if on_cpu else 16)
     rates = {kind: _arithmetic(device, program, kind) for kind in singles + doubles}
     upload, download = _transfers(device, program, 64 if on_cpu else 16)
-    with Stage(device) as stage:
+    with DeviceSession(device) as session:
         empty = launch_of(device, program, "empty", NDRange.of((1,), (1,)), zeros(64, np.uint8))
-        stage.execute(empty)
-        events, walls = zip(*stage.sample(empty, 200, _SAMPLING_S), strict=True)
+        session.execute(empty)
+        events, walls = zip(*session.sample(empty, 200, _SAMPLING_S), strict=True)
     return Ceilings(
         bandwidth=bandwidth,
         flops=max(rates[kind] for kind in singles),
@@ -121,9 +121,9 @@ def _line(device: Device, work_items: int) -> NDRange:
     return NDRange.of((work_items,), (min(256, 2 ** int(math.log2(device.max_work_group_size))),))
 
 
-def _best_ns(stage: Stage, launch: Launch) -> int:
+def _best_ns(session: DeviceSession, launch: Launch) -> int:
     """Other programs only ever slow a launch down, so a ceiling comes from the fastest."""
-    return max(min(event for event, _ in stage.sample(launch, 50, _SAMPLING_S)), 1)
+    return max(min(event for event, _ in session.sample(launch, 50, _SAMPLING_S)), 1)
 
 
 def _bandwidth(device: Device, program: Program, element_bytes: int) -> float:
@@ -138,8 +138,8 @@ def _bandwidth(device: Device, program: Program, element_bytes: int) -> float:
         launch_of(device, program, "scan", line, x, y, zeros(1, np.float32)),
     ]
     rounds = _CPU_BANDWIDTH_ROUNDS if on_cpu else 1
-    with Stage(device) as stage:
-        return max(2 * size / _best_ns(stage, launch) * 1e9 for launch in launches * rounds)
+    with DeviceSession(device) as session:
+        return max(2 * size / _best_ns(session, launch) * 1e9 for launch in launches * rounds)
 
 
 def _arithmetic_source(kind: str) -> str:
@@ -175,13 +175,13 @@ def _arithmetic(device: Device, program: Program, kind: str) -> float:
         count = Value(np.array(turns, np.int32))
         return launch_of(device, program, f"spin_{kind}", line, out, half, count)
 
-    with Stage(device) as stage:
+    with DeviceSession(device) as session:
         trial = 64 if on_cpu else 4
-        stage.execute(spin(trial))
-        trial_ns = max(min(event for event, _ in stage.sample(spin(trial), 3)), 1)
+        session.execute(spin(trial))
+        trial_ns = max(min(event for event, _ in session.sample(spin(trial), 3)), 1)
         turns = min(max(int(trial * _SPIN_NS / trial_ns), trial), 2**16)
         operations = 2 * _CHAINS * _UNROLLED * _width(kind) * turns * items
-        return operations / _best_ns(stage, spin(turns)) * 1e9
+        return operations / _best_ns(session, spin(turns)) * 1e9
 
 
 def _transfers(device: Device, program: Program, element_bytes: int) -> tuple[float, float]:
@@ -191,7 +191,7 @@ def _transfers(device: Device, program: Program, element_bytes: int) -> tuple[fl
     copy = launch_of(device, program, "copy", _line(device, size // element_bytes), x, y)
     uploads, downloads = [], []
     for _ in range(2):
-        with Stage(device) as stage:
-            uploads.append(stage.execute(copy).events[0].duration_ns)
-            downloads.append(stage.collect(copy).events[0].duration_ns)
+        with DeviceSession(device) as session:
+            uploads.append(session.execute(copy).events[0].duration_ns)
+            downloads.append(session.collect(copy).events[0].duration_ns)
     return size / max(min(uploads), 1) * 1e9, size / max(min(downloads), 1) * 1e9

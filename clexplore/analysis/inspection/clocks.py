@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from clexplore.analysis.inspection.launches import Unavailable, launch_of, zeros
-from clexplore.engine.stage import Stage
+from clexplore.engine.session import DeviceSession
 from clexplore.model.device import Device
 from clexplore.model.errors import BuildError
 from clexplore.model.launch import Value
@@ -50,12 +50,12 @@ def calibrate(device: Device, clock: Clock) -> float | None:
     program = Program(stamping.spin_source(clock), (clock.standard,) if clock.standard else ())
     elapsed = zeros(1, np.uint64)
     turns, one, lengths = 2000, NDRange.of((1,), (1,)), []
-    with Stage(device) as stage:
+    with DeviceSession(device) as session:
         for _ in range(2 + _SPINS):
             count = Value(np.array(turns, np.uint32))
             launch = launch_of(device, program, stamping.SPIN_KERNEL, one, elapsed, count)
-            event_ns = stage.execute(launch).kernel_ns
-            if (ticks := stage.collect(launch).changed.get(elapsed)) is not None:
+            event_ns = session.execute(launch).kernel_ns
+            if (ticks := session.collect(launch).changed.get(elapsed)) is not None:
                 lengths.append(event_ns / int(ticks[0]))
                 turns = int(min(turns * _SPIN_NS / (min(lengths) * int(ticks[0])), 1e7)) + 1
     # An event also covers the launch and any wait for a core, so it only ever errs upwards.

@@ -13,7 +13,7 @@ from clexplore.analysis.inspection.launches import is_sliced, with_local_size
 from clexplore.analysis.inspection.occupancy import occupancy
 from clexplore.engine import runtimes
 from clexplore.engine.building import compile_program, program_binary
-from clexplore.engine.stage import Stage
+from clexplore.engine.session import DeviceSession
 from clexplore.model.inspection import Code
 from clexplore.model.launch import Launch
 from clexplore.model.run import Run
@@ -45,9 +45,9 @@ def examine(run: Run, launch: Launch) -> Code:
             if not device.is_simulator:
                 code = replace(code, build_ns=build.duration_ns)
             if not device.is_simulator and not is_sliced(run):
-                with Stage(device, worker) as stage:
-                    first = stage.execute(again := replace(launch, program=program)).wall_ns
-                    later = statistics.median_low(wall for _, wall in stage.sample(again, 9, 0.2))
+                with DeviceSession(device, worker) as session:
+                    first = session.execute(again := replace(launch, program=program)).wall_ns
+                    later = statistics.median_low(wall for _, wall in session.sample(again, 9, 0.2))
                 code = replace(code, first_launch_ns=first, later_launch_ns=later)
             # PoCL's machine code for this very group size is in its cache after the launch.
             libraries = sorted(Path(folder).glob(f"**/{launch.signature.name}.so"))

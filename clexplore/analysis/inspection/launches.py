@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from clexplore.engine import programs
-from clexplore.engine.stage import Stage
+from clexplore.engine.session import DeviceSession
 from clexplore.model import wording
 from clexplore.model.device import Device
 from clexplore.model.errors import Error, LaunchError
@@ -56,9 +56,9 @@ def with_local_size(launch: Launch) -> tuple[Launch, tuple[str, ...]]:
         return launch, ()
     size, answer = launch.ndrange.global_size, zeros(3, np.uint32)
     asking = launch_of(launch.device, _LOCAL_SIZE, "local_size", NDRange.of(size), answer)
-    with Stage(launch.device) as stage:
-        stage.execute(asking)
-        local = tuple(stage.collect(asking).changed[answer].tolist()[: len(size)])
+    with DeviceSession(launch.device) as session:
+        session.execute(asking)
+        local = tuple(session.collect(asking).changed[answer].tolist()[: len(size)])
     rules = GroupRules.of(launch.device, launch.signature, launch.program)
     try:
         rules.check(replace(launch.ndrange, local_size=local))

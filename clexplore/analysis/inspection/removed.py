@@ -8,7 +8,7 @@ from clexplore.analysis import simulator as simulation
 from clexplore.analysis.inspection.launches import is_sliced
 from clexplore.analysis.simulator import Simulator
 from clexplore.engine.building import compile_program
-from clexplore.engine.stage import Stage
+from clexplore.engine.session import DeviceSession
 from clexplore.model import wording
 from clexplore.model.errors import Error
 from clexplore.model.findings import Finding
@@ -83,10 +83,10 @@ def _by_time(launch: Launch, kept: Program) -> str:
     kept = kept.wrapped(KEEP_AS_VOLATILE if launch.device.kind == "cpu" else KEEP_BY_TESTING)
     compile_program(launch.device, kept)
     times = []
-    with Stage(launch.device) as stage:
+    with DeviceSession(launch.device) as session:
         for each in (launch, replace(launch, program=kept)):
-            stage.execute(each)
-            times.append(max(min(event for event, _ in stage.sample(each, 20, 0.2)), 1))
+            session.execute(each)
+            times.append(max(min(event for event, _ in session.sample(each, 20, 0.2)), 1))
     now, then = times
     if then < 3 * now + 10_000:
         return ""

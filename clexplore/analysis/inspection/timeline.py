@@ -19,7 +19,7 @@ from clexplore.analysis.inspection.launches import (
     zeros,
 )
 from clexplore.analysis.simulator import live_program
-from clexplore.engine.stage import Stage
+from clexplore.engine.session import DeviceSession
 from clexplore.measure.statistics import paired_speedup
 from clexplore.measure.verify import mismatches
 from clexplore.model.device import Device
@@ -57,10 +57,10 @@ def record(run: Run, launch: Launch) -> Timeline:
         )
     stamps = zeros(count * len(stamping.STAMPS), np.int64)
     try:
-        with Stage(device) as stage:
-            overhead, interval, traced = _lightest(stage, launch, clock, stamps)
-            outputs = _compare_outputs(stage, launch, traced)
-            traces = list(_traces(stage, traced, stamps))
+        with DeviceSession(device) as session:
+            overhead, interval, traced = _lightest(session, launch, clock, stamps)
+            outputs = _compare_outputs(session, launch, traced)
+            traces = list(_traces(session, traced, stamps))
     except Error as error:
         raise Unavailable(f"The kernel could not be run between clocks: {reason(error)}") from None
 
@@ -86,22 +86,22 @@ def record(run: Run, launch: Launch) -> Timeline:
 
 
 def _lightest(
-    stage: Stage, launch: Launch, clock: stamping.Clock, stamps: Memory
+    session: DeviceSession, launch: Launch, clock: stamping.Clock, stamps: Memory
 ) -> tuple[float, tuple[float, float] | None, Launch]:
     """The way of stamping that slows this kernel least, after its overhead."""
     styles: list[stamping.Style] = ["cpu"] if launch.device.kind == "cpu" else ["held", "stored"]
     found: list[tuple[float, tuple[float, float] | None, Launch]] = []
-    stage.execute(launch)
-    stage.collect(launch)
+    session.execute(launch)
+    session.collect(launch)
     for style in styles:
         prelude = stamping.prelude(clock, launch.ndrange.dimensions, style)
         try:
-            stage.execute(traced := _stamped(launch, clock, prelude, stamps))
+            session.execute(traced := _stamped(launch, clock, prelude, stamps))
         except LaunchError:  # The registers may not suffice for so large a group.
             if style == styles[-1] and not found:
                 raise
             continue
-        found.append((*_overhead(stage, launch, traced), traced))
+        found.append((*_overhead(session, launch, traced), traced))
         if found[-1][0] < _SLIGHT_OVERHEAD:
             break
     return min(found, key=lambda each: each[0])
@@ -130,14 +130,14 @@ def _stamped(launch: Launch, clock: stamping.Clock, prelude: str, stamps: Memory
     return replace(traced, signature=signature, timeout_s=2 * launch.timeout_s)
 
 
-def _compare_outputs(stage: Stage, plain: Launch, traced: Launch) -> str:
+def _compare_outputs(session: DeviceSession, plain: Launch, traced: Launch) -> str:
     def outputs(launch: Launch) -> list[Array]:
-        stage.execute(launch)
-        changed = stage.collect(launch).changed
+        session.execute(launch)
+        changed = session.collect(launch).changed
         return [changed.get(memory, memory.data) for memory in plain.memories()]
 
     def differing(first: list[Array], second: list[Array]) -> list[tuple[Array, Array]]:
-        # The stage gives the same object for an array that has not changed.
+        # The session gives the same object for an array that has not changed.
         return [(a, b) for a, b in zip(first, second, strict=True) if a is not b]
 
     expected = outputs(plain)
@@ -151,7 +151,7 @@ def _compare_outputs(stage: Stage, plain: Launch, traced: Launch) -> str:
 
 
 def _overhead(
-    stage: Stage, plain: Launch, traced: Launch
+    session: DeviceSession, plain: Launch, traced: Launch
 ) -> tuple[float, tuple[float, float] | None]:
     """From launches taken in turns."""
     times: dict[Launch, list[int]] = {traced: [], plain: []}
@@ -159,7 +159,7 @@ def _overhead(
     for _ in range(_ROUNDS):
         for launch, taken in times.items():
             # The second of two launches finds the caches as its own kernel leaves them.
-            taken.append(stage.sample(launch, 2, 0.02)[-1][0])
+            taken.append(session.sample(launch, 2, 0.02)[-1][0])
         if time.monotonic() > stop_at:
             break
     slowdown = paired_speedup(times[traced], times[plain], 0)
@@ -168,10 +168,10 @@ def _overhead(
     return slowdown.ratio - 1, (low - 1, high - 1) if is_bracketed else None
 
 
-def _traces(stage: Stage, traced: Launch, stamps: Memory) -> Iterator[Array]:
+def _traces(session: DeviceSession, traced: Launch, stamps: Memory) -> Iterator[Array]:
     for _ in range(_TRACES):
-        kernel_ns = stage.sample(traced, 2, 0.02)[-1][0]
-        flat = stage.collect(traced).changed.get(stamps, stamps.data)
+        kernel_ns = session.sample(traced, 2, 0.02)[-1][0]
+        flat = session.collect(traced).changed.get(stamps, stamps.data)
         trace = flat.reshape(-1, len(stamping.STAMPS)).T
         if not trace[:2].all():
             raise Unavailable("Some groups left no reading of the clock.")

@@ -76,12 +76,12 @@ def test_a_slow_second_does_not_lower_a_cpus_bandwidth(cpu, monkeypatch):
     def bandwidth(slow_s):
         sampled_s = []
 
-        def sample(stage, launch, count, seconds=0.0):
+        def sample(session, launch, count, seconds=0.0):
             nanoseconds = 10**8 if sum(sampled_s) < slow_s else 10**7
             sampled_s.append(seconds)
             return [(nanoseconds, nanoseconds)] * count
 
-        monkeypatch.setattr(ceilings.Stage, "sample", sample)
+        monkeypatch.setattr(ceilings.DeviceSession, "sample", sample)
         return ceilings.measure(cpu).bandwidth
 
     assert bandwidth(slow_s=1) == bandwidth(slow_s=0)

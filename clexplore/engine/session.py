@@ -9,8 +9,8 @@ from typing import Any, Self
 
 from clexplore.engine import protocol, runtimes
 from clexplore.engine.building import code_of
-from clexplore.engine.capture import KEPT_BYTES, Printed
 from clexplore.engine.failures import ask, overrun_error
+from clexplore.engine.output import KEPT_BYTES, Printed
 from clexplore.engine.shared import SharedBytes
 from clexplore.engine.supervisor import Worker
 from clexplore.model.device import Device
@@ -56,7 +56,7 @@ class _Slot:
     snapshot: Memory | None = None
 
 
-class Stage:
+class DeviceSession:
     """Use as a context manager: leaving it frees the device's memory and the shared bytes.
 
     Pass a `worker` to run somewhere other than the shared worker of the device's runtime.

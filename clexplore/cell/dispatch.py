@@ -38,7 +38,7 @@ class Outcome:
         return self.result if isinstance(self.result, Run) else None
 
 
-def perform(request: Request, progress: Progress | None = None) -> Outcome:
+def dispatch(request: Request, progress: Progress | None = None) -> Outcome:
     resolver = Resolver(request.plan)
     with runtimes.device_lock:
         if request.exercise and not request.no_launch:

@@ -1,6 +1,6 @@
 """Times rivals in turns, drops clear losers, and finds which of the rest can be told apart.
 
-Nothing here touches a device: each runner brings a function that takes samples.
+Nothing here touches a device: each rival brings a function that takes samples.
 """
 
 import math
@@ -18,14 +18,14 @@ _QUALIFYING_ROUNDS = 6
 _FINAL_LOOKS = (12, 24, 48, 96)
 _TURN_NS = 2e6
 _DRIFT_TO_TIME_AGAIN = 0.15
-# How much slower than the leader a runner must be in every round so far to be dropped.
+# How much slower than the leader a rival must be in every round so far to be dropped.
 _CLEARLY_SLOWER = {2: 2.0, 3: 1.6, 4: 1.4, 5: 1.25, 6: 1.15}
 
 
 @dataclass(eq=False)
-class Runner:
+class Rival:
     sample: Callable[[int], list[tuple[int, int]]]
-    """Takes so many (event, wall clock) samples; gives none if the runner has failed."""
+    """Takes so many (event, wall clock) samples; gives none if the rival has failed."""
     estimate_ns: float
     pairs: list[tuple[int, int]] = field(default_factory=list)
     rounds: list[float] = field(default_factory=list)
@@ -53,8 +53,8 @@ class Runner:
 
 
 @dataclass
-class Race:
-    runners: list[Runner]
+class Interleaving:
+    rivals: list[Rival]
     margin: float
     """A difference below this fraction is a tie."""
     resolution_ns: int = 1
@@ -71,57 +71,57 @@ class Race:
             for _ in range(self.repeat):
                 if not self._round():
                     return
-            for runner in self.runners:
-                runner.stopped = "repeat"
+            for rival in self.rivals:
+                rival.stopped = "repeat"
             return
-        field_before = list(self.runners)
+        field_before = list(self.rivals)
         if drop_losers:
             self._qualify()
-        qualifying = {runner: runner.estimate_ns for runner in self.runners}
+        qualifying = {rival: rival.estimate_ns for rival in self.rivals}
         self._final()
-        drift = [abs(math.log(max(r.estimate_ns, 1) / max(qualifying[r], 1))) for r in self.runners]
+        drift = [abs(math.log(max(r.estimate_ns, 1) / max(qualifying[r], 1))) for r in self.rivals]
         if drift and min(drift) > _DRIFT_TO_TIME_AGAIN:
-            self._time_again([runner for runner in field_before if runner.stopped == "dropped"])
+            self._time_again([rival for rival in field_before if rival.stopped == "dropped"])
 
-    def _time_again(self, dropped: list[Runner]) -> None:
+    def _time_again(self, dropped: list[Rival]) -> None:
         """The machine has changed pace since these were dropped, so their times are out of date."""
-        finalists, self.runners = self.runners, dropped
-        for runner in dropped:
-            runner.restart()
+        finalists, self.rivals = self.rivals, dropped
+        for rival in dropped:
+            rival.restart()
         for _ in range(3):
             self._round()
-        self.runners = finalists
+        self.rivals = finalists
 
     def _round(self) -> bool:
         """Everyone once, in a new order so that drift favours none. False if time is up."""
-        if self.clock() > self.deadline and all(runner.pairs for runner in self.runners):
+        if self.clock() > self.deadline and all(rival.pairs for rival in self.rivals):
             return False
-        for runner in self._shuffler.sample(self.runners, len(self.runners)):
-            count = 1 if self.repeat else max(1, min(5, int(_TURN_NS / max(runner.estimate_ns, 1))))
+        for rival in self._shuffler.sample(self.rivals, len(self.rivals)):
+            count = 1 if self.repeat else max(1, min(5, int(_TURN_NS / max(rival.estimate_ns, 1))))
             # A short kernel's first launch after another's still pays for cold caches.
-            runner.take_turn(count, discard=int(runner.estimate_ns < self.short_ns))
-        self.runners = [runner for runner in self.runners if not runner.failed]
-        return bool(self.runners)
+            rival.take_turn(count, discard=int(rival.estimate_ns < self.short_ns))
+        self.rivals = [rival for rival in self.rivals if not rival.failed]
+        return bool(self.rivals)
 
     def _qualify(self) -> None:
-        for runner in self.runners:
-            runner.restart()
+        for rival in self.rivals:
+            rival.restart()
         for rounds in range(1, _QUALIFYING_ROUNDS + 1):
-            if len(self.runners) < 2 or not self._round():
+            if len(self.rivals) < 2 or not self._round():
                 return
             leader, factor = self.leader, _CLEARLY_SLOWER.get(rounds, math.inf)
-            for runner in list(self.runners):
-                pairs = zip(runner.rounds, leader.rounds, strict=True)
+            for rival in list(self.rivals):
+                pairs = zip(rival.rounds, leader.rounds, strict=True)
                 is_behind = all(own > factor * best + self.resolution_ns for own, best in pairs)
-                # Noise only adds time, so one quick launch shows that a runner was just unlucky.
-                if is_behind and runner.quickest_ns > (1 + factor) / 2 * leader.quickest_ns:
-                    runner.stopped = "dropped"
-                    self.runners.remove(runner)
+                # Noise only adds time, so one quick launch shows that a rival was just unlucky.
+                if is_behind and rival.quickest_ns > (1 + factor) / 2 * leader.quickest_ns:
+                    rival.stopped = "dropped"
+                    self.rivals.remove(rival)
 
     def _final(self) -> None:
         """On fresh samples, since whoever led so far is likely to have been lucky."""
-        for runner in self.runners:
-            runner.restart()
+        for rival in self.rivals:
+            rival.restart()
         started = self.clock()
         for rounds in range(1, _FINAL_LOOKS[-1] + 1):
             if not self._round():
@@ -140,46 +140,46 @@ class Race:
                 return
         else:
             reason = "cap"
-        for runner in self.runners:
-            runner.stopped = reason
+        for rival in self.rivals:
+            rival.stopped = reason
 
     @property
-    def leader(self) -> Runner:
-        return min(self.runners, key=lambda runner: runner.estimate_ns)
+    def leader(self) -> Rival:
+        return min(self.rivals, key=lambda rival: rival.estimate_ns)
 
-    def _margin(self, runner: Runner) -> float:
-        return max(self.margin, self.resolution_ns / max(runner.estimate_ns, 1))
+    def _margin(self, rival: Rival) -> float:
+        return max(self.margin, self.resolution_ns / max(rival.estimate_ns, 1))
 
-    def speedup(self, baseline: Runner, candidate: Runner) -> Speedup:
+    def speedup(self, baseline: Rival, candidate: Rival) -> Speedup:
         # The leader is picked after the fact, so every pair is a chance of a false verdict.
-        pairs = max(math.comb(len(self.runners), 2), 1)
+        pairs = max(math.comb(len(self.rivals), 2), 1)
         margin = self._margin(baseline)
         return paired_speedup(baseline.rounds, candidate.rounds, margin, 1 - 0.05 / pairs)
 
     def _is_settled(self) -> bool:
-        """Each runner is either slower than the leader, or known to be close to it."""
+        """Each rival is either slower than the leader, or known to be close to it."""
         leader = self.leader
         low, high = median_interval([event for event, _ in leader.pairs])
         if high - low > 2 * self._margin(leader) * leader.estimate_ns:
             return False
-        speedups = [self.speedup(leader, runner) for runner in self.runners]
+        speedups = [self.speedup(leader, rival) for rival in self.rivals]
         close = 1 / (1 + 2 * self._margin(leader))
         return all(s.verdict == "slower" or s.interval[0] > close for s in speedups)
 
-    def tied(self) -> list[Runner]:
+    def tied(self) -> list[Rival]:
         """The leader, and all that cannot be told from it."""
-        self.runners = [runner for runner in self.runners if not runner.failed]
-        timed = [runner for runner in self.runners if runner.rounds]
+        self.rivals = [rival for rival in self.rivals if not rival.failed]
+        timed = [rival for rival in self.rivals if rival.rounds]
         if not timed:
             return []
-        leader = min(timed, key=lambda runner: runner.estimate_ns)
+        leader = min(timed, key=lambda rival: rival.estimate_ns)
 
-        def is_slower(runner: Runner) -> bool:
-            speedup = self.speedup(leader, runner)
+        def is_slower(rival: Rival) -> bool:
+            speedup = self.speedup(leader, rival)
             # A few samples cannot separate close times, but they can separate distant ones.
-            far = min(runner.rounds) > 2 * max(leader.rounds) + self.resolution_ns
+            far = min(rival.rounds) > 2 * max(leader.rounds) + self.resolution_ns
             return speedup.verdict == "slower" or (
-                speedup.verdict == "unknown" and far and len(runner.rounds) >= 3
+                speedup.verdict == "unknown" and far and len(rival.rounds) >= 3
             )
 
-        return [runner for runner in timed if not is_slower(runner)]
+        return [rival for rival in timed if not is_slower(rival)]

@@ -23,7 +23,7 @@ class Printed:
         return f"{self.text}… {wording.count(self.lines_left_out, 'more line')} left out\n"
 
 
-class Capture:
+class OutputReader:
     """Drains one pipe on a thread, and hands over its text a request at a time."""
 
     def __init__(self, pipe: IO[bytes]) -> None:

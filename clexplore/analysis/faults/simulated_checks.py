@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Literal
 
 from clexplore.analysis.faults import reports
-from clexplore.analysis.faults.scene import Sighting
+from clexplore.analysis.faults.locating import Sighting
 from clexplore.analysis.simulator import (
     FLOODED,
     UNOPTIMISED,
@@ -73,7 +73,7 @@ def _in_launch_order(ndrange: NDRange) -> Iterator[Shape]:
         yield tuple(number // math.prod(sizes[:d]) % size for d, size in enumerate(sizes))
 
 
-class Pass:
+class SimulatedCheck:
     """Every checker also sees bad accesses, divergence and division by zero."""
 
     def __init__(

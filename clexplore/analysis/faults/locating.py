@@ -90,7 +90,7 @@ class Target:
         return f"`{self.name}[{index}]{inner}`" if self.rank else self.label
 
 
-class Scene:
+class Locator:
     def __init__(self, launch: Launch, live: Program) -> None:
         self.launch, self._live = launch, live
         self.is_exact = False
