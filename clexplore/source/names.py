@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 from tree_sitter import Node
 
 from clexplore.model.types import SCALARS, VECTOR_WIDTHS, Number, built_in_type
+from clexplore.source.cleaning import without_comments
 from clexplore.source.parsing import Parsed, declarator_chain, parse, text_of, walk
 
 LOOPS = ("for_statement", "while_statement", "do_statement")
 NUMBERS = tuple(Number(s, w) for s in SCALARS if s != "half" for w in (1, *VECTOR_WIDTHS))
-SPACE = re.compile(r"\b(?:__)?(local|constant|global)\b")
 
+_SPACE = re.compile(r"\b(?:__)?(local|constant|global)\b")
 _OTHER_TYPES = {"size_t", "ptrdiff_t", "intptr_t", "uintptr_t", "bool"}
 _SCOPES = {
     "translation_unit",
@@ -27,24 +28,32 @@ _BRACKETED_WORD = re.compile(r"\(\s*(?:(?:const|volatile)\s+)*([A-Za-z_]\w*\s*)\
 @dataclass(frozen=True)
 class Variable:
     name: str
-    offset: int
-    type: str
+    node: Node
+    """Its name, where it is declared."""
+    type_name: str
     """With typedefs resolved."""
     depth: int
     """Its stars and array bounds together."""
     is_pointer: bool
     space: str
     """The address space that its declaration names, if any."""
+    extents: tuple[str, ...]
+    """An array's sizes, as written."""
+    is_parameter: bool
+
+    @property
+    def line(self) -> int:
+        return self.node.start_point.row + 1
 
     @property
     def has_vectors(self) -> bool:
-        known = built_in_type(self.type)
+        known = built_in_type(self.type_name)
         return isinstance(known, Number) and known.width > 1
 
     @property
     def has_integers(self) -> bool:
-        known = built_in_type(self.type)
-        return self.type in _OTHER_TYPES or (
+        known = built_in_type(self.type_name)
+        return self.type_name in _OTHER_TYPES or (
             isinstance(known, Number) and known.dtype.base.kind in "iu"
         )
 
@@ -69,7 +78,8 @@ def around(node: Node | None, kinds: tuple[str, ...]) -> list[Node]:
     """The nodes of these types that are or hold this one, innermost first."""
     found = []
     while node is not None:
-        found += [node] * (node.type in kinds)
+        if node.type in kinds:
+            found.append(node)
         node = node.parent
     return found
 
@@ -82,7 +92,7 @@ def running_parts(node: Node) -> list[Node]:
 
 def parse_casts(text: str) -> Parsed:
     """As `parse`, but telling `(real)*p` from `(x)*y`, which the grammar alone cannot."""
-    typedefs = Names(parse(text)).typedefs
+    typedefs = Names(parse(text)).aliases
 
     def disguised(match: re.Match[str]) -> str:
         word, start = match[1].strip(), match.start(1) - match.start()
@@ -97,8 +107,8 @@ def parse_casts(text: str) -> Parsed:
 
 class Names:
     def __init__(self, parsed: Parsed) -> None:
-        self.parsed = parsed
-        self.typedefs: dict[str, Variable] = {}
+        self.parsed, self._code = parsed, without_comments(parsed.text)
+        self.aliases: dict[str, Variable] = {}
         self.fields: dict[str, list[Variable]] = {}
         self._scopes: dict[int, dict[str, Variable]] = {}
         # Asking a node for its parent searches from the root, which long expressions cannot afford.
@@ -111,7 +121,7 @@ class Names:
             if node.type in ("identifier", "number_literal"):  # See `parse_casts`.
                 self._enclosing[node.id] = scopes
             elif node.type == "type_definition":
-                self.typedefs |= {each.name: each for each in self.declared(node)}
+                self.aliases |= {each.name: each for each in self.declared(node)}
             elif node.type == "field_declaration":
                 for each in self.declared(node):
                     self.fields.setdefault(each.name, []).append(each)
@@ -125,33 +135,37 @@ class Names:
         for declarator in declarators:
             *wrappers, name = declarator_chain(declarator)
             kinds = [wrapper.type for wrapper in wrappers]
-            space = SPACE.search(self.parsed.text, start, declarators[0].start_byte)
+            space = _SPACE.search(self._code, start, declarators[0].start_byte)
             if "function_declarator" in kinds:
                 continue
+            sizes = [text_of(w.child_by_field_name("size")) for w in wrappers if "array" in w.type]
+            is_parameter = declaration.type == "parameter_declaration"
             variable = Variable(
                 self.parsed.spelling(name),
-                name.start_byte,
+                name,
                 " ".join(text_of(kind).split()),
-                kinds.count("pointer_declarator") + kinds.count("array_declarator"),
-                "pointer_declarator" in kinds,
+                kinds.count("pointer_declarator") + len(sizes),
+                "pointer_declarator" in kinds or (is_parameter and bool(sizes)),
                 space[1] if space else "",
+                () if is_parameter else tuple(reversed(sizes)),
+                is_parameter,
             )
-            if alias := self.typedefs.get(variable.type):
+            if alias := self.aliases.get(variable.type_name):
                 variable = replace(
                     variable,
-                    type=alias.type,
+                    type_name=alias.type_name,
                     depth=variable.depth + alias.depth,
                     is_pointer=variable.is_pointer or alias.is_pointer,
                     space=variable.space or alias.space,
                 )
             yield variable
 
-    def variable(self, use: Node) -> Variable | None:
-        """The variable that the node names, if it is a name."""
-        name = self.parsed.spelling(use)
+    def variable(self, use: Node, name: str = "") -> Variable | None:
+        """The variable that the node names, or that another name would stand for in its place."""
+        name = name or self.parsed.spelling(use)
         for scope in self._enclosing.get(use.id, ()):
             variable = self.variables_of(scope).get(name)
-            if variable and variable.offset <= use.start_byte:
+            if variable and variable.node.start_byte <= use.start_byte:
                 return variable
         return None
 

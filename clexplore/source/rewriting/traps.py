@@ -70,7 +70,8 @@ def _vector_divisions(text: str) -> list[tuple[Node, Node]]:
     return [
         (operator, divisor)
         for operator, divisor in places.divisions()
-        if _INTEGER_VECTOR.search(" ".join([places.spelling(divisor), *places.types_in(divisor)]))
+        if _INTEGER_VECTOR.search(places.spelling(divisor))
+        or any(v.has_vectors and v.has_integers for v in places.named(divisor))
     ]
 
 

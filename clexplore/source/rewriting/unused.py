@@ -199,7 +199,7 @@ class _Flow:
             edits.open(statement.start_byte, f" CLEXPLORE_KEEP({variable.name}) ")
             rank = (len(around(work, LOOPS)), 0, -work.start_byte)
             suspects.append(_Suspect(variable.name, work, rank))
-        for variable in sorted(unused, key=lambda each: each.offset):
+        for variable in sorted(unused, key=lambda each: each.node.start_byte):
             last = self._own[variable].named_children[-1]
             leaves = last.type in ("return_statement", "break_statement", "continue_statement")
             edits.open(
