@@ -44,7 +44,7 @@ def shows_its_sliders(explorer):
     size, local = explorer.inputs.global_sliders[0].value, explorer.inputs.local_sliders[0].value
     assert (explorer.exploration.setting.global_size, explorer.exploration.setting.local_size) == (
         (size,), (local,))
-    assert explorer.exploration.point.row.status in ("ok", "illegal")
+    assert explorer.exploration.trial.status in ("ok", "illegal")
     assert f"group size</span> <b>{local:,}<" in explorer.readout.value
 def new_explorer():
     kernel = Kernel(BUMP, defines={"STEP": 1})

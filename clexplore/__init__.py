@@ -16,13 +16,13 @@ from clexplore.model.errors import (
 
 if TYPE_CHECKING:
     from clexplore.engine.discovery import devices
+    from clexplore.evaluation.compare import compare
     from clexplore.kernel import Kernel
-    from clexplore.measure.compare import compare
     from clexplore.model.device import Device
     from clexplore.model.findings import Finding
     from clexplore.model.run import Run
     from clexplore.model.sweep import Sweep
-    from clexplore.views.storage import load
+    from clexplore.storage.results import load
 
 __version__ = "0.1.0"
 
@@ -52,9 +52,9 @@ _LAZY = {
     "Kernel": "kernel",
     "Run": "model.run",
     "Sweep": "model.sweep",
-    "compare": "measure.compare",
+    "compare": "evaluation.compare",
     "devices": "engine.discovery",
-    "load": "views.storage",
+    "load": "storage.results",
 }
 
 

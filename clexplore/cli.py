@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import clexplore
-from clexplore.cell.table import OPTIONS, help_text
+from clexplore.cell.help import help_text
 from clexplore.model.errors import BuildError, Error, KernelFault, KernelTimeout, OptionError
+from clexplore.model.plan import FLAGS
 
-_NOTEBOOK_ONLY = ("--explore", "--as", "--file")
 _FAULTY_KERNEL, _WRONG_CALL, _INTERRUPTED = 1, 2, 130
 _ASCII = {
     "µ": "u",
@@ -36,7 +36,7 @@ Build a kernel, launch it, verify it and time it. Expressions see `np` and a see
 
 The exit status is 0, 1 for a kernel that is wrong or faulty, and 2 for a wrong call.
 
-{help_text(leave_out=_NOTEBOOK_ONLY)}
+{help_text(in_terminal=True)}
   --json                Print the result as JSON, in place of the report.
   --save PATH           Write the result for clexplore.load, or for --baseline "load('PATH')"."""
 
@@ -107,7 +107,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _print_json(data: Any) -> None:
-    from clexplore.views.storage import to_json
+    from clexplore.storage.results import to_json
 
     print(to_json(data, indent=2))
 
@@ -144,7 +144,7 @@ def _run(words: list[str]) -> int:
 
     from clexplore.cell import reader
     from clexplore.cell.dispatch import dispatch
-    from clexplore.cell.request import make_request
+    from clexplore.cell.values import make_plan
     from clexplore.source.includes import read_source
     from clexplore.views.progress import terminal_progress
 
@@ -159,22 +159,22 @@ def _run(words: list[str]) -> int:
     source = read_source(file)
     typed = reader.read(_as_line(words))
     for option in typed:
-        if option.flag in _NOTEBOOK_ONLY:
+        if not FLAGS[option.flag].in_terminal:
             raise OptionError(f"{option.flag} works only in a notebook. See clexplore run --help.")
     in_file = [
-        o for o in reader.read(*reader.source_options(source.text)) if o.flag not in _NOTEBOOK_ONLY
+        o for o in reader.read(*reader.source_options(source.text)) if FLAGS[o.flag].in_terminal
     ]
     variables = {"np": np, "rng": np.random.default_rng(0), "load": clexplore.load}
-    request = make_request(in_file + typed, source, variables)
-    with terminal_progress(not request.quiet) as progress:
-        outcome = dispatch(request, progress)
-    return _report(outcome.report, request.no_launch, request.quiet, as_json, save_to)
+    plan = make_plan(in_file + typed, source, variables)
+    with terminal_progress(not plan.quiet) as progress:
+        outcome = dispatch(plan, progress)
+    return _report(outcome.report, plan.no_launch, plan.quiet, as_json, save_to)
 
 
 def _report(report: Any, no_launch: bool, quiet: bool, as_json: bool, save_to: str | None) -> int:
     from clexplore.model.presentable import Savable
+    from clexplore.storage.results import to_data
     from clexplore.views.signature import Built
-    from clexplore.views.storage import to_data
 
     if isinstance(report, Built) and not no_launch:
         raise OptionError(f"{report.names} built, but a launch still needs:", *report.needs)
@@ -212,7 +212,7 @@ def _as_line(words: list[str]) -> str:
     """Put back the quotes that the shell took from paths and build options."""
     line = []
     for previous, word in zip(["", *words], words, strict=False):
-        is_plain_word = previous in OPTIONS and not OPTIONS[previous].is_python
+        is_plain_word = previous in FLAGS and not FLAGS[previous].is_python
         quote = "'" if '"' in word else '"'
-        line.append(f"{quote}{word}{quote}" if is_plain_word and word not in OPTIONS else word)
+        line.append(f"{quote}{word}{quote}" if is_plain_word and word not in FLAGS else word)
     return "\n".join(line)  # A comment then ends with its own word.

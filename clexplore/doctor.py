@@ -67,9 +67,9 @@ def _devices() -> Iterator[Observation]:
         else:
             default = ", and is the default" if device == found.default else ""
             yield Observation("good", f"{device.label} builds and runs a kernel{default}.")
-    for problem in found.problems:
-        first, _, rest = problem.partition("\n")
-        yield Observation("warn" if found.default or not working else "bad", first, rest)
+    for failure in found.failures:
+        tone: Tone = "warn" if found.default or not working else "bad"
+        yield Observation(tone, failure.problem, "\n".join(failure.remedies))
     if all(device.is_simulator for device in working):
         yield Observation(
             "bad",

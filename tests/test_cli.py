@@ -6,8 +6,8 @@ import sys
 import pytest
 
 import clexplore
-from clexplore.cell.table import OPTIONS
 from clexplore.cli import main
+from clexplore.model.plan import FLAGS
 from tests.support import VADD
 
 HEADER = (
@@ -86,7 +86,7 @@ def test_help_and_version():
     assert output("--version").split() == ["clexplore", clexplore.__version__]
     assert all(word in output("--help") for word in ("run", "devices", "doctor", "lab"))
     run_help = output("run", "--help")
-    assert {flag for flag in OPTIONS if f"  {flag} " not in run_help} == {
+    assert {flag for flag in FLAGS if f"  {flag} " not in run_help} == {
         "--explore",
         "--as",
         "--file",

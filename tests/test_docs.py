@@ -5,7 +5,7 @@ import re
 import pytest
 
 import clexplore
-from clexplore.cell.table import OPTIONS
+from clexplore.model.plan import FLAGS
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,4 +32,4 @@ def test_links_lead_somewhere(page):
 
 def test_every_option_is_documented():
     text = (ROOT / "docs/options.md").read_text()
-    assert [flag for flag in OPTIONS if not re.search(rf"`{flag}[ `]", text)] == []
+    assert [flag for flag in FLAGS if not re.search(rf"`{flag}[ `]", text)] == []

@@ -8,12 +8,12 @@ import pytest
 
 import clexplore
 from clexplore import Finding, Kernel, OptionError, Run, Sweep
-from clexplore.cell.table import OPTIONS
-from clexplore.kernel import Options
+from clexplore.model import plan
 from clexplore.model.inspection import Timeline, Traffic
 from clexplore.model.ndrange import NDRange
 from clexplore.model.sweep import Row
 from clexplore.model.timing import Timing
+from clexplore.planning import keywords
 from tests.support import VADD, python
 
 ERRORS = "OptionError DeviceError BuildError ArgumentError LaunchError KernelFault KernelTimeout"
@@ -38,8 +38,8 @@ bytes flops baseline show check watch slice_ms inspect progress"""
 
 
 def test_options():
-    assert set(OPTIONS) >= set(FLAGS.split())
-    assert set(Options.__annotations__) >= set(KEYWORDS.split())
+    assert set(plan.FLAGS) >= set(FLAGS.split())
+    assert {*keywords.KEYWORDS, "progress"} >= set(KEYWORDS.split())
 
 
 def test_magics(notebook):

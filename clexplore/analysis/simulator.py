@@ -28,7 +28,7 @@ from clexplore.model import wording
 from clexplore.model.device import Device
 from clexplore.model.errors import BuildError, DeviceError, Error
 from clexplore.model.launch import Launch
-from clexplore.model.legality import GroupRules
+from clexplore.model.legality import with_local_size
 from clexplore.model.ndrange import NDRange, Shape
 from clexplore.model.program import Program
 from clexplore.source.cleaning import blank
@@ -94,15 +94,6 @@ def not_installed() -> DeviceError:
         "Install it with one of these, then run this again:",
         *(f"  {line}" for line in runtimes.simulator_install_lines()),
     )
-
-
-def with_groups(launch: Launch) -> Launch:
-    """The launch with a local size, picked here if it was left to the runtime."""
-    if launch.ndrange.local_size:
-        return launch
-    rules = GroupRules.of(launch.device, launch.signature, launch.program)
-    picked = rules.pick(launch.ndrange.global_size, False)
-    return replace(launch, ndrange=replace(launch.ndrange, local_size=picked))
 
 
 def live_program(launch: Launch) -> Program:
@@ -189,7 +180,7 @@ class Simulator:
     ) -> None:
         if not is_installed():
             raise not_installed()
-        self.launch = with_groups(launch)
+        self.launch = with_local_size(launch)
         self.program = live_program(launch)
         """The program to rewrite, if `run` is to be given another."""
         self._options = tuple(options)
@@ -331,12 +322,8 @@ def _gave_up(fatal: re.Match[str]) -> str:
 
 
 def _failure(error: Error) -> str:
-    lines = [line.strip() for line in str(error).splitlines()]
-    if fatal := _FATAL.search(str(error)):
+    if fatal := _FATAL.search(error.log):
         return _gave_up(fatal)
     if isinstance(error, BuildError):
-        cause = next((line for line in lines if "error: " in line), lines[0])
-        return f"Oclgrind cannot build this kernel ({cause.replace('error: ', '').rstrip('.')})"
-    if isinstance(error, DeviceError):
-        return lines[0].rstrip(".")
-    return f"Oclgrind failed ({lines[0].partition('. ')[0].rstrip('.')})"
+        return f"Oclgrind cannot build this kernel ({error.gist})"
+    return error.gist if isinstance(error, DeviceError) else f"Oclgrind failed ({error.gist})"

@@ -7,18 +7,21 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from clexplore.engine.output import KEPT_BYTES, Printed
 from clexplore.engine.session import DeviceSession, Execution
 from clexplore.engine.supervisor import cancellable, is_cancelled
-from clexplore.measure.sweep import Progress
 from clexplore.model import wording
 from clexplore.model.device import Device
 from clexplore.model.errors import Cancelled
 from clexplore.model.interrupts import interrupt_handler, uninterrupted
 from clexplore.model.launch import Launch
 from clexplore.model.ndrange import NDRange
+from clexplore.model.progress import Progress, no_progress
 from clexplore.model.run import Run
-from clexplore.model.timing import Event
+from clexplore.model.schedule import Schedule
+from clexplore.model.spelling import spell
 from clexplore.source.rewriting import ids
 
 WATCHDOG_S = 2.0
@@ -60,20 +63,26 @@ class SlicedSession(DeviceSession):
     def __init__(self, device: Device, slice_ms: float, progress: Progress | None = None) -> None:
         super().__init__(device)
         self._target_ns = slice_ms * 1e6
-        self._progress = progress or (lambda *_: None)
+        self._progress = progress or no_progress
         self._timed = 0
         self.pieces: list[Piece] = []
         """Of the latest launch."""
 
     def execute(
-        self, launch: Launch, *, fresh: bool = True, keep_bytes: int = KEPT_BYTES
+        self,
+        work: Schedule | Launch,
+        *,
+        fresh: bool = True,
+        keep_bytes: int = KEPT_BYTES,
+        **_: bool,
     ) -> Execution:
         """The kernel's event lasts as long as the pieces together, without the gaps."""
-        return self._in_pieces(launch, fresh, keep_bytes, cold=False)
+        return self._in_pieces(Schedule.of(work).launches[0], fresh, keep_bytes, cold=False)
 
     def sample(
-        self, launch: Launch, count: int, seconds: float = math.inf, cold: bool = False
+        self, work: Schedule | Launch, count: int, seconds: float = math.inf, cold: bool = False
     ) -> list[tuple[int, int]]:
+        (launch,) = Schedule.of(work).launches
         samples: list[tuple[int, int]] = []
         due = time.monotonic() + seconds
         while len(samples) < count and (not samples or time.monotonic() < due):
@@ -83,6 +92,8 @@ class SlicedSession(DeviceSession):
         return samples
 
     def notes(self) -> list[str]:
+        if not self.pieces:
+            return []
         longest = max(piece.duration_ns for piece in self.pieces)
         notes = [
             f"Ran as {wording.count(len(self.pieces), 'piece')}, the longest "
@@ -92,7 +103,7 @@ class SlicedSession(DeviceSession):
         if any(piece.duration_ns > 2 * self._target_ns for piece in smallest):
             notes.append(
                 "Pieces cannot be shorter than one group takes. For shorter ones, give each "
-                "work-item less to do, or use a smaller --local."
+                "work-item less to do, or use smaller groups."
             )
         return notes
 
@@ -122,8 +133,8 @@ class SlicedSession(DeviceSession):
     def _cold_piece(self, part: Launch) -> Execution:
         """Only a timed launch can flush the caches. It puts the inputs back first."""
         ((kernel_ns, wall_ns),) = super().sample(part, 1, cold=True)
-        event = Event("kernel", part.signature.name, 0, 0, 0, kernel_ns)
-        return Execution((event,), wall_ns, Printed(), Printed())
+        script, stamps = self._script(Schedule.of(part)), np.array([[0, 0, 0, kernel_ns]])
+        return Execution(script, (), stamps, wall_ns, Printed(), Printed())
 
     def _next_count(self, pieces: list[Piece], done: int, total: int) -> int:
         # Fewer groups than compute units would take just as long.
@@ -173,10 +184,10 @@ class _Tally:
 
     def total(self) -> Execution:
         assert self._first
-        *uploads, kernel = self._first.events
-        events = (*uploads, replace(kernel, end_ns=kernel.start_ns + self._kernel_ns))
+        stamps = self._first.stamps.copy()
+        stamps[0, 3] = stamps[0, 2] + self._kernel_ns
         printed = Printed("".join(self._texts), self._lines_left_out)
-        return Execution(events, self._wall_ns, printed, self._first.stderr)
+        return replace(self._first, stamps=stamps, wall_ns=self._wall_ns, stdout=printed)
 
 
 @contextlib.contextmanager
@@ -203,5 +214,5 @@ def watchdog_notes(run: Run) -> list[str]:
     return [
         f"This launch holds the GPU for {wording.duration(longest_ns)}. If the GPU drives a "
         f"display, that freezes, and at about {WATCHDOG_S:g} s the system resets the driver. "
-        "Add --slice 50 to run it in pieces of 50 ms."
+        f"Add {spell('slice_ms', 50)} to run it in pieces of 50 ms."
     ]

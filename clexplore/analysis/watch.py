@@ -7,13 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from clexplore.analysis.faults import DEFAULT_BUDGET_S, reports
-from clexplore.analysis.simulator import Simulation, Simulator, with_groups
+from clexplore.analysis.simulator import Simulation, Simulator
 from clexplore.model import wording
 from clexplore.model.check import Step, Watch
 from clexplore.model.errors import Error, OptionError
 from clexplore.model.launch import Launch
+from clexplore.model.legality import with_local_size
 from clexplore.model.ndrange import NDRange, Shape
 from clexplore.model.program import Program
+from clexplore.model.spelling import spell
 from clexplore.source.names import NUMBERS
 from clexplore.source.rewriting import watching
 from clexplore.source.rewriting.watching import Site
@@ -25,7 +27,7 @@ _LONGEST_TEXT = 70
 
 def watch(launch: Launch, work_item: Shape, budget_s: float = DEFAULT_BUDGET_S) -> Watch:
     """Only the work-item's own group runs. Raises OptionError if there is no such work-item."""
-    launch = with_groups(launch)
+    launch = with_local_size(launch)
     ndrange = launch.ndrange
     _check_id(ndrange, work_item)
     parts = zip(work_item, ndrange.offset, ndrange.local_size or (), strict=True)
@@ -42,7 +44,7 @@ def watch(launch: Launch, work_item: Shape, budget_s: float = DEFAULT_BUDGET_S) 
     steps = list(_steps(printed, sites, launch.program))
     failure = simulation.failure
     if simulation.was_stopped:
-        failure += ". Look for a loop that never ends, or allow more with --budget"
+        failure += f". Look for a loop that never ends, or allow more with {spell('budget')}"
     # The text is cut at its end, so then the last steps that were kept are not the last of all.
     is_cut = len(printed) > _PRINTED_BYTES - 1024
     if is_cut and not failure:
@@ -65,7 +67,7 @@ def _check_id(ndrange: NDRange, work_item: Shape) -> None:
         low <= index <= high for low, index, high in zip(first, work_item, last, strict=True)
     ):
         raise OptionError(
-            f"--watch {wording.shape_option(work_item)}: "
+            f"{spell('watch', work_item)}: "
             f"this {ndrange.dimensions}-D launch has no such work-item.",
             f"Give a global id from {wording.shape_option(first)} to {wording.shape_option(last)}.",
         )
@@ -83,7 +85,7 @@ def _cautions(simulation: Simulation, program: Program, local_id: Shape) -> Iter
         yield (
             f"It {'writes' if stray.writes else 'reads'} outside an array"
             f"{f' on {excerpt.place}' if excerpt else ''}, so later values may mean nothing. "
-            "--check says more."
+            f"{spell('check')} says more."
         )
 
 

@@ -13,6 +13,7 @@ from clexplore.model.device import Device
 from clexplore.model.errors import ArgumentError
 from clexplore.model.launch import Argument, LocalMemory, Memory, Sampler, Value
 from clexplore.model.signature import Parameter, Signature
+from clexplore.model.spelling import spell
 from clexplore.model.types import Array, CType, Number, Struct
 
 
@@ -94,7 +95,7 @@ class Binder:
 
     def _bind(self, parameter: Parameter, value: Any, earlier: list[Bound]) -> Bound:
         if isinstance(value, NewArray) and parameter.kind not in ("buffer", "image"):
-            raise Misfit("--out needs a __global pointer or an image.")
+            raise Misfit(f"{spell('outs')} needs a __global pointer or an image.")
         if parameter.kind == "sampler":
             if value is None:
                 note = f'{parameter.name} has no value, so it is "nearest clamp_to_edge".'
@@ -119,7 +120,7 @@ class Binder:
 
     def _new(self, parameter: Parameter, value: NewArray) -> Bound:
         if parameter.read_only:
-            raise Misfit("the kernel cannot write to it, so --out would stay zero.")
+            raise Misfit(f"the kernel cannot write to it, so {spell('outs')} would stay zero.")
         if parameter.type is None:
             blank = images.blank_image(value.shape, parameter, self.device)
             return Bound(parameter, images.pack_image(blank, parameter, self.device), value, blank)
@@ -159,10 +160,10 @@ class Binder:
 def how_to_give(parameter: Parameter) -> str:
     name = parameter.name
     if parameter.kind == "local":
-        return f"Give its length in elements: --arg {name}=local_size"
+        return f"Give its length in elements: {spell('args', 'local_size', name)}"
     if parameter.kind in ("buffer", "image") and not parameter.read_only:
-        return f"Add --out {name} for a new array, or --arg {name}=..."
-    return f"Define {name}, or add --arg {name}=..."
+        return f"Add {spell('outs', name=name)} for a new array, or {spell('args', ..., name)}"
+    return f"Define {name}, or add {spell('args', ..., name)}"
 
 
 def _same(first: Any, second: Any) -> bool:

@@ -1,23 +1,26 @@
-"""Does what a request asks: build only, launch once, sweep, or grade."""
+"""Does what a cell's plan asks: build only, launch once, sweep, or grade."""
 
 import contextlib
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from clexplore import pipeline
 from clexplore.binding.arguments import how_to_give
-from clexplore.cell.request import Request
-from clexplore.engine import programs, runtimes
+from clexplore.engine import programs
+from clexplore.evaluation.evaluator import exclusive
+from clexplore.evaluation.single import run_one
 from clexplore.kernel import Kernel
-from clexplore.measure.sweep import Progress
 from clexplore.model import wording
 from clexplore.model.errors import Error, KernelFault, KernelTimeout, OptionError
+from clexplore.model.plan import Plan
 from clexplore.model.presentable import Presentable
+from clexplore.model.progress import Progress
 from clexplore.model.run import Run
 from clexplore.model.sweep import Sweep
-from clexplore.planning.resolver import Configuration, NoGlobalSize, Resolver
+from clexplore.planning.matching import NoGlobalSize
+from clexplore.planning.resolver import Configuration, Resolver
 from clexplore.planning.scope import MISSING
-from clexplore.planning.space import explore_space, first_choice, legal_ones
+from clexplore.planning.space import explore_space, first_point, legal_ones
+from clexplore.tuning.sweeps import run_sweep
 from clexplore.views.signature import Built
 
 _STARTS_TO_TRY = 3
@@ -38,23 +41,23 @@ class Outcome:
         return self.result if isinstance(self.result, Run) else None
 
 
-def dispatch(request: Request, progress: Progress | None = None) -> Outcome:
-    resolver = Resolver(request.plan)
-    with runtimes.device_lock:
-        if request.exercise and not request.no_launch:
-            return _graded(request, resolver.at({}), progress)
-        configuration = resolver.at(first_choice(resolver))
-        needs = _needs(configuration) if request.plan.global_size is None else []
-        if needs and request.plan.explore:
+def dispatch(plan: Plan, progress: Progress | None = None) -> Outcome:
+    resolver = Resolver(plan)
+    with exclusive():
+        if plan.exercise and not plan.no_launch:
+            return _graded(plan, resolver.at({}), progress)
+        configuration = resolver.at(first_point(resolver))
+        needs = _needs(configuration) if plan.global_size is None else []
+        if needs and plan.explore:
             raise OptionError("--explore needs a launch, which still needs:", *needs)
-        if needs or request.no_launch:
-            return _build_only(request, configuration, needs)
-        if configuration.choice and not request.plan.explore:
+        if needs or plan.no_launch:
+            return _build_only(plan, configuration, needs)
+        if configuration.point and not plan.explore:
             space = explore_space(resolver)
-            sweep = pipeline.run_sweep(resolver, space, progress)
-            built = (_kernels(resolver.at(choice)) for choice in space.choices)
+            sweep = run_sweep(resolver, space, progress)
+            built = (_kernels(resolver.at(point)) for point in space.points)
             return Outcome(sweep, sweep, next(filter(None, built), []))
-        if configuration.choice:
+        if configuration.point:
             # The explorer explains a crashing choice in place, so one must not keep it shut.
             failures = []
             for candidate in islice(legal_ones(resolver, explore_space(resolver)), _STARTS_TO_TRY):
@@ -67,32 +70,32 @@ def dispatch(request: Request, progress: Progress | None = None) -> Outcome:
 
 
 def _launched(configuration: Configuration, progress: Progress | None) -> Outcome:
-    run = pipeline.run_one(configuration, progress)
+    run = run_one(configuration, progress)
     return Outcome(run, run, _kernels(configuration))
 
 
-def _graded(request: Request, configuration: Configuration, progress: Progress | None) -> Outcome:
+def _graded(plan: Plan, configuration: Configuration, progress: Progress | None) -> Outcome:
     from clexplore.labs import Exercise, exercises
     from clexplore.labs.grading import grade
 
     # The labs' own exercises need no import, which the command line could not give.
-    has_own = "exercises" in request.plan.variables
+    has_own = "exercises" in plan.variables
     exercise = configuration.scope.evaluate(
-        request.exercise, lambda name: exercises if name == "exercises" and not has_own else MISSING
+        plan.exercise, lambda name: exercises if name == "exercises" and not has_own else MISSING
     )
     if not isinstance(exercise, Exercise):
         raise OptionError(
-            f"{request.exercise} is a {type(exercise).__name__}, not an exercise.",
+            f"{plan.exercise} is a {type(exercise).__name__}, not an exercise.",
             "Give one of the labs', such as exercises.saxpy, or a clexplore.labs.Exercise.",
         )
-    graded = grade(exercise, request.plan, progress)
-    report = graded.run if request.quiet else graded
+    graded = grade(exercise, plan, progress)
+    report = graded.run if plan.quiet else graded
     return Outcome(graded.run, report, _kernels(configuration))
 
 
 def _needs(configuration: Configuration) -> list[str]:
     """What keeps a cell without `--global` from launching."""
-    signatures = configuration.build.signatures
+    signatures = configuration.build().signatures
     if not signatures:
         return ["a function that is declared __kernel void"]
     if configuration.plan.kernel is None and len(signatures) > 1:
@@ -103,13 +106,13 @@ def _needs(configuration: Configuration) -> list[str]:
         plan, scope = configuration.plan, configuration.scope
         unbound = [
             parameter
-            for parameter in configuration.signature.parameters
+            for parameter in configuration.signature().parameters
             if parameter.name not in (*plan.outs, *plan.args)
             and parameter.kind != "sampler"
             and configuration.value(parameter) is MISSING
         ]
         return [
-            "--global SHAPE" + ("" if unbound else f": {reason}"),
+            "--global SHAPE" + ("" if unbound else f": {reason.problem}"),
             *(
                 f"a value for {p.name}.{wording.did_you_mean(p.name, scope.known_names())} "
                 f"{how_to_give(p)}"
@@ -119,12 +122,12 @@ def _needs(configuration: Configuration) -> list[str]:
     return []
 
 
-def _build_only(request: Request, configuration: Configuration, needs: list[str]) -> Outcome:
-    build = configuration.build
-    signatures = (configuration.signature,) if request.plan.kernel else build.signatures
+def _build_only(plan: Plan, configuration: Configuration, needs: list[str]) -> Outcome:
+    build = configuration.build()
+    signatures = (configuration.signature(),) if plan.kernel else build.signatures
     kernels = _kernels(configuration)
     chosen = [kernel for kernel in kernels if kernel.signature in signatures]
-    if request.keep_as and len(chosen) != 1:
+    if plan.keep_as and len(chosen) != 1:
         raise OptionError(
             f"--as keeps one kernel, and the source has {len(chosen)}.", "Choose with --kernel."
         )
@@ -135,7 +138,7 @@ def _build_only(request: Request, configuration: Configuration, needs: list[str]
 def _kernels(configuration: Configuration) -> list[Kernel]:
     """Every kernel of the configuration's program, if that has been built."""
     with contextlib.suppress(Error):
-        if build := programs.remembered(configuration.resolver.device, configuration.program):
+        if build := programs.remembered(configuration.device, configuration.program()):
             defines = {name: configuration.scope.named(name) for name in configuration.plan.defines}
             plan = replace(configuration.plan, defines=defines)
             return [Kernel.from_build(plan, build, signature) for signature in build.signatures]

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from clexplore.cell.table import OPTIONS
 from clexplore.model import wording
 from clexplore.model.errors import OptionError
+from clexplore.model.plan import FLAGS
 from clexplore.source.cleaning import COMMENT, LITERAL, plain_character, plain_lines
 
 _FLAG = re.compile(r"--[A-Za-z][\w-]*|-[DI]|-o(?![\w])")
@@ -57,10 +57,10 @@ def read(*lines: str) -> list[Given]:
         if match is None:
             raise _stray(text[position:].split()[0], found)
         flag = match[0]
-        if flag not in OPTIONS:
+        if flag not in FLAGS:
             raise _unknown(flag)
         start = match.end() + (text[match.end() : match.end() + 1] == "=")
-        if OPTIONS[flag].value:
+        if FLAGS[flag].kind != "switch":
             value, position = _value(flag, text, start)
         else:
             value, position = "", match.end()
@@ -83,7 +83,7 @@ def _skip_blank(text: str, position: int) -> int:
 
 
 def _value(flag: str, text: str, start: int) -> tuple[str, int]:
-    option = OPTIONS[flag]
+    option = FLAGS[flag]
     value = ""
     for position, piece, depth in _pieces(text, start, flag, option.is_python):
         at_word = depth == 0 and (position == start or text[position - 1].isspace())
@@ -104,7 +104,7 @@ def _value(flag: str, text: str, start: int) -> tuple[str, int]:
     else:
         position = len(text)
     if not value.strip():
-        raise OptionError(f"{flag} needs a value: {flag} {option.value}", option.help)
+        raise OptionError(f"{flag} needs a value: {option.usage}", option.help)
     return " ".join(value.strip().split("\n")), position
 
 
@@ -149,11 +149,9 @@ def split_at(text: str, separators: str = ",") -> list[str]:
 
 
 def _unknown(flag: str) -> OptionError:
-    near = (
-        [_ALIASES[flag]] if flag in _ALIASES else [o for o in OPTIONS if flag.startswith(o + "_")]
-    )
-    near = near or [option for option in OPTIONS if option.startswith(flag)]
-    words = {option.lstrip("-"): option for option in OPTIONS if option.startswith("--")}
+    near = [_ALIASES[flag]] if flag in _ALIASES else [o for o in FLAGS if flag.startswith(o + "_")]
+    near = near or [option for option in FLAGS if option.startswith(flag)]
+    words = {option.lstrip("-"): option for option in FLAGS if option.startswith("--")}
     offer = wording.did_you_mean(flag[2:], words)
     offer = re.sub(r"[\w-]+(?=[,?]| or)", lambda word: words.get(word[0], word[0]), offer)
     if near:
@@ -164,7 +162,7 @@ def _unknown(flag: str) -> OptionError:
 def _stray(word: str, earlier: list[Given]) -> OptionError:
     if word.startswith("-cl-"):
         return OptionError(f"{word} is a build option.", f'Give it as -o "{word}".')
-    if f"--{word.lstrip('-')}" in OPTIONS:
+    if f"--{word.lstrip('-')}" in FLAGS:
         return OptionError(f"there is no option {word}. Did you mean --{word.lstrip('-')}?")
     if earlier and not word.startswith("-"):
         return OptionError(f"{earlier[-1].flag} takes no value, but {word} follows it.")

@@ -11,7 +11,7 @@ from clexplore.engine.protocol import Deadline, ListDevices, Refusal
 from clexplore.engine.supervisor import WorkerLost
 from clexplore.model import wording
 from clexplore.model.device import Device, DeviceList
-from clexplore.model.errors import DeviceError, Error
+from clexplore.model.errors import DeviceError, Error, Explanation
 from clexplore.model.program import Program
 
 Selector = Device | str | int | None
@@ -71,14 +71,17 @@ def devices() -> DeviceList:
     for runtime in _RUNTIMES:
         if runtime not in _found and runtimes.environment(runtime) is not None:
             runtimes.shared_worker(runtime).start()
-    found = DeviceList(_each_device())
-    problems = list(_problems.values())
+    found, default = list(_each_device()), None
+    problems = [Explanation(problem) for problem in _problems.values()]
     try:
-        found.default = select(None) if found else None
+        default = select(None) if found else None
     except DeviceError as error:
-        problems.append(str(error))
-    found.problems = tuple(problems)
-    return found
+        problems.append(error.explanation)
+    return DeviceList(found, default, problems)
+
+
+def is_here(device: Device) -> bool:
+    return bool(device.runtime) and device in _runtime_devices(device.runtime)
 
 
 def set_default(selector: Selector) -> Device:

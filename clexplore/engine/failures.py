@@ -2,7 +2,9 @@
 
 import math
 import signal
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from clexplore.engine import protocol
 from clexplore.engine.output import KEPT_BYTES
@@ -17,21 +19,24 @@ from clexplore.model.errors import (
     KernelTimeout,
     LaunchError,
 )
-from clexplore.model.launch import Launch, Memory
+from clexplore.model.launch import Memory
+from clexplore.model.schedule import Schedule
+from clexplore.model.spelling import spell
 
-_BEFORE_ANY_WORD = protocol.Deadline("transferring", protocol.TRANSFER_LIMIT_S)
+# Equal to what the worker sends, but told apart by its identity.
+_BEFORE_ANY_WORD = replace(protocol.TRANSFERRING)
 _UNCHANGED = "No variable changed."
 _CRASH_CAUSES = (
     "Usual causes: an index far outside a buffer, a barrier that not every work-item reaches, "
     "or very large private arrays."
 )
 _REMEDIES = {
-    "INVALID_WORK_GROUP_SIZE": "This kernel needs a smaller --local, or none.",
+    "INVALID_WORK_GROUP_SIZE": "This kernel needs a smaller local size, or none.",
     "OUT_OF_RESOURCES": "A group needs more registers or local memory than a compute unit has. "
-    "Use a smaller --local.",
+    "Use a smaller local size.",
     "MEM_OBJECT_ALLOCATION_FAILURE": "The device has too little free memory. Use smaller arrays.",
     "OUT_OF_HOST_MEMORY": "There is too little free memory. Use smaller arrays.",
-    "INVALID_GLOBAL_WORK_SIZE": "Use a smaller --global.",
+    "INVALID_GLOBAL_WORK_SIZE": "Use a smaller global size.",
     "IMAGE_FORMAT_NOT_SUPPORTED": "Give the image as uint8 or float32, with 4 channels.",
 }
 
@@ -40,7 +45,7 @@ def ask(
     worker: Worker,
     request: protocol.Request,
     device: Device,
-    launch: Launch | None = None,
+    schedule: Schedule | None = None,
     keep_bytes: int = KEPT_BYTES,
 ) -> Reply:
     """A worker's reply, or the Error that explains why there is none."""
@@ -53,9 +58,7 @@ def ask(
                 raise
             reply = send()  # It was killed while idle, and had not yet finished dying.
     except WorkerLost as lost:
-        error = _explain_loss(lost, device, launch)
-        error.printed = str(lost.stdout)
-        raise error from None
+        raise _explain_loss(lost, device, schedule) from None
     if not isinstance(reply.value, protocol.Refusal):
         return reply
     refusal = reply.value
@@ -64,11 +67,14 @@ def ask(
     if refusal.routine in ("clWaitForEvents", "clFinish", "clGetEventProfilingInfo"):
         # A GPU reports a fault this way, and its context is useless afterwards.
         worker.stop()
+        culprit, step = _culprit(schedule, reply.deadline)
+        crash = f"{culprit} crashed on the device ({refusal.status})"
         raise KernelFault(
-            f"{launch.signature.name if launch else 'the kernel'} crashed on the device "
-            f"({refusal.status}). {_UNCHANGED}",
+            f"{crash}. {_UNCHANGED}",
             _CRASH_CAUSES,
             "On a GPU that drives a display, a launch of over about 2 s is also stopped.",
+            gist=crash,
+            step=step,
         )
     raise LaunchError(
         f"{device.label} refused the launch: {refusal.routine} gave {refusal.status}.",
@@ -76,10 +82,12 @@ def ask(
     )
 
 
-def _killed_error() -> KernelFault:
+def _killed_error(printed: str = "") -> KernelFault:
     return KernelFault(
         f"the worker process was killed from outside. {_UNCHANGED}",
         "The system does that when memory runs out. Run it again, or use smaller arrays.",
+        gist="the worker process was killed from outside",
+        printed=printed,
     )
 
 
@@ -87,10 +95,20 @@ def _was_killed(lost: WorkerLost) -> bool:
     return not lost.timed_out and -lost.exit_status == getattr(signal, "SIGKILL", None)
 
 
-def _explain_loss(lost: WorkerLost, device: Device, launch: Launch | None) -> Error:
+def _culprit(schedule: Schedule | None, deadline: protocol.Deadline) -> tuple[str, int | None]:
+    """The launch that the worker was at, by its name and its number among the launches."""
+    if schedule is None or not schedule.launches:
+        return "the kernel", None
+    step = schedule.launch_number(deadline.command)
+    name = schedule.launches[step].signature.name
+    return name if len(schedule.launches) == 1 else f"{name} (step {step:,})", step
+
+
+def _explain_loss(lost: WorkerLost, device: Device, schedule: Schedule | None) -> Error:
     last_words = [line[:200] for line in lost.stderr.text.strip().splitlines()[-3:]]
+    said: dict[str, Any] = {"printed": str(lost.stdout), "log": lost.stderr.text}
     if _was_killed(lost):
-        return _killed_error()
+        return _killed_error(str(lost.stdout))
     if lost.deadline.activity == "building":
         problem = (
             f"was stopped after {protocol.BUILD_LIMIT_S:g} s"
@@ -100,49 +118,56 @@ def _explain_loss(lost: WorkerLost, device: Device, launch: Launch | None) -> Er
         return BuildError(
             f"the build {problem}.",
             "Look for a huge unrolled loop, a huge array, recursion, or a barrier under a "
-            "condition; or try another --device.",
+            "condition; or try another device.",
             *last_words,
+            **said,
         )
-    if lost.deadline.activity == "starting" or launch is None:
+    culprit, step = _culprit(schedule, lost.deadline)
+    if lost.deadline.activity == "starting" or schedule is None or step is None:
         problem = "does not answer" if lost.timed_out else f"crashed ({lost.cause})"
-        return DeviceError(
-            f"the runtime of {device.label} {problem}.", *last_words, "Run `clexplore doctor`."
+        advice = *last_words, "Run `clexplore doctor`."
+        return DeviceError(f"the runtime of {device.label} {problem}.", *advice, **said)
+    if not lost.timed_out:
+        crash = f"{culprit} crashed ({lost.cause})"
+        return KernelFault(f"{crash}. {_UNCHANGED}", _CRASH_CAUSES, gist=crash, step=step, **said)
+    limit_s = schedule.launches[step].timeout_s
+    more = spell("timeout", wording.plain_number(limit_s * 6))
+    remedies = [f"Look for a loop that never ends. If it is only slow, allow more: {more}"]
+    if lost.stdout.lines_left_out:
+        remedies.append(
+            "It printed a flood, which is slow: put printf under a test such as if (i < 8)."
         )
-    if lost.timed_out:
-        flood = "It printed a flood, which is slow: put printf under a test such as if (i < 8)."
-        return KernelTimeout(
-            f"{launch.signature.name} was still running after {launch.timeout_s:g} s, "
-            f"and was stopped. {_UNCHANGED}",
-            "Look for a loop that never ends. If it is only slow, "
-            f"allow more: --timeout {launch.timeout_s * 6:g}",
-            *[flood] * bool(lost.stdout.lines_left_out),
-        )
-    return KernelFault(
-        f"{launch.signature.name} crashed ({lost.cause}). {_UNCHANGED}", _CRASH_CAUSES
-    )
+    stop = f"{culprit} was still running after {limit_s:g} s, and was stopped"
+    return KernelTimeout(f"{stop}. {_UNCHANGED}", *remedies, gist=stop, step=step, **said)
 
 
-def overrun_error(launch: Launch, overruns: list[tuple[Memory, protocol.Overrun]]) -> KernelFault:
-    """Says which elements outside which buffers were written."""
-    lines = []
+def overrun_error(
+    schedule: Schedule, command: int, overruns: list[tuple[Memory, protocol.Overrun]], printed: str
+) -> KernelFault:
+    """Says which elements outside which buffers the command wrote."""
+    culprit, step = _culprit(schedule, protocol.Deadline("launching", 0, command))
+    launch, lines = schedule.launches[step or 0], []
+    culprit = culprit if len(schedule.launches) > 1 else "the kernel"
     for memory, overrun in overruns:
-        parameter = launch.memories()[memory][0]
-        name, size = parameter.name, parameter.type.dtype.itemsize if parameter.type else 1
+        # A wild write may land beside a buffer that the launch was not even given.
+        bound = launch.memories().get(memory)
+        name = bound[0].name if bound else schedule.uses[memory].name
+        size = (bound[0].type if bound and bound[0].type else memory.data).dtype.itemsize
         first, last = overrun.first // size, overrun.last // size
         span = f"{name}[{first}]" + (f" to {name}[{last}]" if last > first else "")
         side = "before the start" if first < 0 else "past the end"
         length = wording.count(memory.data.nbytes // size, "element")
-        lines.append(f"the kernel wrote {side} of {name}: {span}, but {name} has {length}.")
+        lines.append(f"{culprit} wrote {side} of {name}: {span}, but {name} has {length}.")
     # An array with an element for each group is too short for other reasons than padding.
     is_per_item = any(m.data.size >= math.prod(launch.ndrange.requested_size) for m, _ in overruns)
     if launch.ndrange.padding and is_per_item:
         remedy = (
-            f"--pad added {wording.count(launch.ndrange.padding, 'work-item')}, which must do "
-            "nothing: guard the write with a test such as if (i < n)."
+            f"{spell('pad')} added {wording.count(launch.ndrange.padding, 'work-item')}, which "
+            "must do nothing: guard the write with a test such as if (i < n)."
         )
     else:
         remedy = (
             f"Check the index, and that {wording.shape(launch.ndrange.global_size)} work-items "
             "suit the array."
         )
-    return KernelFault(*lines, remedy, _UNCHANGED)
+    return KernelFault(*lines, remedy, _UNCHANGED, printed=printed, step=step)

@@ -9,7 +9,8 @@ from typing import Literal
 from clexplore.model.launch import ImageFormat, LocalMemory, Sampler
 from clexplore.model.ndrange import NDRange
 from clexplore.model.signature import Signature
-from clexplore.model.timing import Event
+from clexplore.model.timing import Event, EventKind
+from clexplore.model.types import Array
 
 BUILD_LIMIT_S = 120.0
 TRANSFER_LIMIT_S = 120.0
@@ -47,13 +48,32 @@ class MemoryRef:
     image: ImageFormat | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Call:
     code: Code
     kernel: str
     ndrange: NDRange
-    arguments: tuple[MemoryRef | bytes | LocalMemory | Sampler | None, ...]
+    arguments: tuple[int | bytes | LocalMemory | Sampler | None, ...]
     timeout_s: float
+
+
+@dataclass(frozen=True)
+class Command:
+    kind: EventKind
+    queue: int
+    reads: tuple[int, ...]
+    writes: tuple[int, ...]
+    call: Call | None = None
+    pattern: bytes = b""
+
+
+@dataclass(frozen=True)
+class Script:
+    """A whole schedule. Its commands and calls name memories by their place in `memories`."""
+
+    position: tuple[int, int]
+    memories: tuple[MemoryRef, ...]
+    commands: tuple[Command, ...]
 
 
 @dataclass(frozen=True)
@@ -85,11 +105,13 @@ class GetBinary:
 
 @dataclass(frozen=True)
 class Execute:
-    call: Call
+    script: Script
     fresh: bool
     """Put the inputs back first, rather than go on from the last launch."""
     resend: bool = False
     """Upload even what is on the device already, for the sake of the events."""
+    stepwise: bool = False
+    """Wait for each command and check its guard zones, so that a fault has a known step."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +125,9 @@ class Overrun:
 
 @dataclass(frozen=True)
 class Executed:
-    events: tuple[Event, ...]
+    uploads: tuple[Event, ...]
+    stamps: Array
+    """Queued, submitted, start and end, for each command that ran."""
     wall_ns: int
     overruns: tuple[Overrun, ...]
 
@@ -126,9 +150,9 @@ class Download:
 
 @dataclass(frozen=True)
 class Sample:
-    """Answered with an (event time, wall time) pair for each launch."""
+    """Answered with an (event time, wall time) pair for each replay."""
 
-    call: Call
+    script: Script
     count: int
     seconds: float
     """Stop early, after at least one launch, once this has passed."""
@@ -147,6 +171,10 @@ class Deadline:
 
     activity: Activity
     seconds: float
+    command: int = 0
+
+
+TRANSFERRING = Deadline("transferring", TRANSFER_LIMIT_S)
 
 
 @dataclass(frozen=True)
@@ -163,3 +191,8 @@ DATA_LOST = Refusal("no data", "the worker")
 """The request goes on from an earlier one, which a worker before this one answered."""
 
 Request = ListDevices | Compile | GetBinary | Execute | Holds | Download | Sample | Release
+
+
+def span_ns(stamps: Array) -> int:
+    """From the first start to the last end."""
+    return int(stamps[:, 3].max() - stamps[:, 2].min()) if len(stamps) else 0

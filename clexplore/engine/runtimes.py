@@ -6,7 +6,6 @@ each, which also keeps their copies of LLVM apart.
 
 import platform
 import sys
-import threading
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
@@ -14,9 +13,6 @@ from pathlib import Path
 from clexplore.engine.supervisor import Worker
 
 SYSTEM, INTEL_WHEEL, OCLGRIND = "system", "intel-wheel", "oclgrind"
-
-device_lock = threading.RLock()
-"""Held around a whole measurement, so that cells and explorers do not disturb each other."""
 
 _workers: dict[str, Worker] = {}
 

@@ -55,6 +55,8 @@ class Reply:
     value: Any
     stdout: Printed
     stderr: Printed
+    deadline: Deadline
+    """The last that the worker gave."""
 
 
 @dataclass
@@ -196,7 +198,8 @@ class Worker:
                 if process.connection.poll(_POLL_S):
                     message = process.connection.recv()
                     if not isinstance(message, Deadline):
-                        return Reply(message, process.stdout.take(), process.stderr.take())
+                        printed = process.stdout.take(), process.stderr.take()
+                        return Reply(message, *printed, deadline)
                     deadline, due = message, time.monotonic() + message.seconds
             except (EOFError, OSError):
                 raise self._lost(process, deadline, timed_out=False) from None

@@ -5,172 +5,151 @@ import copy
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from clexplore.binding.packing import is_device_array
-from clexplore.engine import runtimes
 from clexplore.engine.supervisor import is_cancelled
+from clexplore.evaluation.compare import compare
+from clexplore.evaluation.evaluator import Evaluator, exclusive
+from clexplore.evaluation.trial import Data, Journal, Trial
 from clexplore.explorer.settings import Controls, Setting
-from clexplore.measure.bench import Attempt, Bench
-from clexplore.measure.compare import compare
+from clexplore.measure.interleaving import Interleaving
 from clexplore.measure.sampling import rule_for
-from clexplore.measure.sweep import Progress, Sweeper
+from clexplore.model.check import Watch
 from clexplore.model.comparison import Speedup
-from clexplore.model.device import Device
 from clexplore.model.errors import Cancelled, Error
-from clexplore.model.findings import Verification
 from clexplore.model.launch import Launch
+from clexplore.model.plan import Plan
+from clexplore.model.point import NARROWED, Point
+from clexplore.model.progress import Progress
 from clexplore.model.run import Run
-from clexplore.model.sweep import Row, Sweep, status_of
-from clexplore.planning.plan import NARROWED, Choice, Plan
+from clexplore.model.sweep import Sweep
+from clexplore.planning.conflicts import check_conflicts
 from clexplore.planning.resolver import Configuration, Resolver
 from clexplore.planning.space import Space, explore_space, legal_ones
+from clexplore.tuning.sweeper import Sweeper
 
 # Up to this much data is sent again at each move, so that the event timeline shows its transfers.
 _RESEND_UP_TO_BYTES = 2**26
 _DATA = (np.ndarray, np.random.Generator, np.random.RandomState, bytearray)
 
 
-@dataclass(frozen=True, eq=False)
-class Point:
-    row: Row
-    verifications: tuple[Verification, ...] | None = None
-    """None for a point that only the fill-in has measured."""
-    is_rough: bool = False
-    """From a first look, to be measured better if the sliders rest."""
-    speedup: Speedup | None = None
-
-
 class Exploration:
     """Use from one thread at a time."""
 
     def __init__(self, plan: Plan) -> None:
-        resolver = Resolver(replace(plan, variables=_copies(plan.variables), explore=True))
-        self._benches = {resolver.device: Bench(resolver)}
-        self.plan, self._memo = resolver.plan, resolver.memo
-        with runtimes.device_lock:
-            space = explore_space(resolver)
-            start = next(legal_ones(resolver, space))
-            self.kernel_name = start.unchecked.launch.signature.name
-            self.controls = Controls(resolver, space, start)
+        own = replace(plan, variables=_copied(dict(plan.variables), {}), explore=True)
+        self.plan = check_conflicts(own)
+        self._resolver, self.evaluator = Resolver(self.plan), Evaluator()
+        with exclusive():
+            space = explore_space(self._resolver)
+            start = next(legal_ones(self._resolver, space))
+            self.kernel_name = start.bind().launch.signature.name
+            self.controls = Controls(self._resolver, space, start)
         self.setting = self.controls.first
-        self.points: dict[Setting, Point] = {}
-        self.faults: dict[Setting, str] = {}
-        """What the Check button has found."""
-        self.focus = next(
-            (n for n in self.controls.names if n not in self.controls.problem_names), ""
-        )
+        self.journal = Journal()
+        self.visited: dict[Setting, None] = {}
+        self.speedups: dict[Point, Speedup] = {}
+        self._settled: set[Point] = set()
+        """Visited, and timed by the full rule."""
+        tuning = (name for name in self.controls.names if name not in self.controls.problem_names)
+        self.focus = next(tuning, "")
         """The `-D` or `--let` control that has a chart."""
         self.baseline: Run | Sweep | None = start.scope.evaluate(plan.baseline)
         self.baseline_label = getattr(plan.baseline, "text", "baseline")
         self.launch: Launch | None = None
         """The current setting's, legal or not."""
-        self.attempt: Attempt | None = None
+        self.data: Data | None = None
+        self.watch: Watch | None = None
 
     @property
-    def point(self) -> Point | None:
+    def point(self) -> Point:
+        return self.controls.point(self.setting)
+
+    @property
+    def trial(self) -> Trial | None:
         return self.at(self.setting)
 
-    def at(self, setting: Setting) -> Point | None:
-        return self.points.get(setting.normal())
+    def at(self, setting: Setting) -> Trial | None:
+        return self.journal.get(self.controls.point(setting))
 
     def close(self) -> None:
-        for bench in self._benches.values():
-            bench.session.keep_only(())
-        self._benches.clear()
-        self._memo.clear()
-        self.attempt = self.launch = self.baseline = None
-
-    def _bench(self, device: Device) -> Bench:
-        if device not in self._benches:
-            resolver = Resolver(replace(self.plan, device=device))
-            resolver.memo = self._memo  # Every device gets the same data.
-            self._benches[device] = Bench(resolver)
-        return self._benches[device]
+        self.evaluator.close()
+        self._resolver = Resolver(replace(self.plan, variables={}))
+        self.data = self.launch = self.baseline = None
 
     def configuration(self) -> Configuration:
-        return self._bench(self.setting.device).resolver.at(self.controls.choice(self.setting))
+        return self._resolver.at(self.point)
 
     def visit(self, setting: Setting) -> Iterator[None]:
         """Go to a setting. Yields each time there is something new to show."""
-        self.setting, self.attempt, self.launch = setting, None, None
-        key, configuration = setting.normal(), self.configuration()
-        known = self.points.get(key)
-        try:
-            with exclusive():
-                self.launch = configuration.unchecked.launch
-            if known:
-                yield
-                if known.row.status not in ("ok", "wrong"):
-                    return
-            if known is None or known.is_rough or known.verifications is None or self.plan.show:
-                yield from self._measure(key, configuration, known)
-            if (
-                self.baseline
-                and self.points[key].speedup is None
-                and not setting.device.is_simulator
-            ):
-                comparison = compare(self.baseline, self.run())
-                self.points[key] = replace(self.points[key], speedup=comparison.speedup)
-                yield
-        except Error as error:
-            self.points[key] = Point(
-                Row(configuration.params, status_of(error), reason=str(error)), ()
-            )
+        self.setting, self.data, self.launch, self.watch = setting, None, None, None
+        self.visited[setting] = None
+        configuration, point, known = self.configuration(), self.point, self.trial
+        with exclusive(), contextlib.suppress(Error):  # The evaluator meets it again.
+            self.launch = configuration.bind().launch
+        if known:
+            yield
+        if not (known and known.error) and (point not in self._settled or self.plan.show):
+            yield from self._measure(configuration, known)
+        trial = self.journal[point]
+        if self.plan.has("watch") and trial.status not in ("illegal", "build-failed"):
+            self.watch = self.evaluator.watch(configuration)
+            yield
+        is_timed = trial.timing and not setting.device.is_simulator
+        if self.baseline and is_timed and point not in self.speedups:
+            self.speedups[point] = compare(self.baseline, self.run()).speedup
             yield
 
-    def _attempt(self, configuration: Configuration) -> Attempt:
-        launch = configuration.prepared.launch
-        bench = self._bench(launch.device)
-        for other in self._benches.values():
-            other.session.keep_only(launch.memories() if other is bench else ())
-        bench.session.resends = launch.global_mem_bytes <= _RESEND_UP_TO_BYTES
-        self.attempt = bench.attempt(configuration)
-        bench.session.resends = False
-        return self.attempt
+    def _evaluate(self, configuration: Configuration) -> Trial:
+        self.evaluator.keep_only(self.launch.memories() if self.launch else ())
+        is_small = bool(self.launch and self.launch.global_mem_bytes <= _RESEND_UP_TO_BYTES)
+        trial = self.evaluator.evaluate(configuration, resend=is_small)
+        self.data = trial.data
+        return trial
 
-    def _measure(
-        self, key: Setting, configuration: Configuration, known: Point | None
-    ) -> Iterator[None]:
-        bench = self._bench(key.device)
+    def _measure(self, configuration: Configuration, known: Trial | None) -> Iterator[None]:
+        """A first look, then the full rule, then the cause of any failure."""
         with exclusive():
-            attempt = self._attempt(configuration)
-            timing = known.row.timing if known else None
-            first_look = replace(rule_for(key.device), budget_s=0, patience_s=0.1)
-            timing = timing or bench.time(attempt, first_look)
-        row = Row(
-            configuration.params,
-            "wrong" if attempt.failures else "ok",
-            timing,
-            tied=bool(known and known.row.tied),
-            work=configuration.work,
-            events=attempt.events,
-        )
-        is_rough = timing.stopped == "budget" and (known is None or known.is_rough)
-        point = self.points[key] = Point(
-            row, attempt.verifications, is_rough, known.speedup if known else None
-        )
+            trial = self._evaluate(configuration)
+            if known and known.timing and not trial.error:
+                kept = known.check or trial.check
+                trial = replace(known, events=trial.events, data=trial.data, check=kept)
+            else:
+                first_look = replace(rule_for(configuration.device), budget_s=0, patience_s=0.1)
+                trial = self.evaluator.time(trial, first_look)
+        self.journal.record(trial)
         yield
-        if is_rough:
-            with exclusive():
-                row = replace(row, timing=bench.time(attempt))
-            self.points[key] = replace(point, row=row, is_rough=False)
+        if trial.point in self._settled:
+            return
+        if trial.timing and trial.timing.stopped == "budget" and not trial.tied:
+            self.journal.record(trial := self.evaluator.time(trial))
             yield
+        if (explained := self.evaluator.explain(trial)).check is not trial.check:
+            self.journal.record(explained)
+            yield
+        self._settled.add(trial.point)
 
     def run(self) -> Run:
         """The current setting as a result with inputs of its own; or its Error, raised."""
-        bench, point = self._bench(self.setting.device), self.point
         with exclusive():
-            attempt = self.attempt or self._attempt(self.configuration())
-            return bench.result(attempt, (point and point.row.timing) or bench.time(attempt))
+            trial = self.journal[self.point]
+            fresh = trial if self.data or trial.error else self._evaluate(self.configuration())
+            if fresh.error:
+                raise fresh.error.extend()
+            return self.evaluator.result(replace(trial, data=self.data))
+
+    def check(self) -> Trial:
+        """The current setting's trial, after a search for faults."""
+        checked = self.evaluator.check(self.configuration())
+        return self.journal.record(replace(self.journal[self.point], check=checked))
 
     def pin(self, label: str) -> None:
         """Make the current setting the baseline."""
-        self.baseline, self.baseline_label = self.run(), label
-        self.points = {key: replace(point, speedup=None) for key, point in self.points.items()}
+        self.baseline, self.baseline_label, self.speedups = self.run(), label, {}
 
     def unpin(self) -> None:
         self.baseline = None
@@ -206,48 +185,25 @@ class Exploration:
         sizes = [s for s in self.along_global() if not self.at(s) and s not in rivals]
         batches = [list(dict.fromkeys(rivals)), *([setting] for setting in sizes)]
         done, total = 0, sum(map(len, batches))
-        self.attempt = None
+        self.data = None
 
         def overall(step: int, _: int, activity: str) -> None:
             progress(done + step, total, activity)
+            changed()
 
         for batch in batches:
-            self._sweep(batch, overall, changed)
+            space = Space(list(dict.fromkeys(map(self.controls.point, batch))))
+            seconds = Interleaving.seconds if len(batch) > 1 else 0.1
+            with exclusive():
+                Sweeper(self.evaluator, self._resolver, space, self.journal, overall, seconds).run()
+            if len(batch) == 1:  # It had no rivals to be the best of.
+                self.journal.record(replace(self.journal[space.points[0]], tied=False))
             done += len(batch)
             if is_cancelled():
                 raise Cancelled
 
-    def _sweep(
-        self, settings: list[Setting], progress: Progress, changed: Callable[[], None]
-    ) -> None:
-        choices = [self.controls.choice(setting) for setting in settings]
-        owners = {id(choice): setting for choice, setting in zip(choices, settings, strict=True)}
-
-        def record(choice: Choice, row: Row) -> None:
-            key = owners[id(choice)].normal()
-            known = self.points.get(key)
-            if row.status != "ok" or row.timing:
-                kept = known.verifications if known and known.row.status == row.status else None
-                events = known.row.events if known and kept is not None else row.events
-                row = replace(row, events=events, tied=row.tied and len(settings) > 1)
-                self.points[key] = Point(row, kept)
-
-        def on_row(choice: Choice, row: Row) -> None:
-            if self.at(owners[id(choice)]) is None:
-                record(choice, row)
-                changed()
-
-        sweeper = Sweeper(self._bench(self.setting.device), Space(choices, ()), progress, on_row)
-        with exclusive():
-            if len(settings) == 1:
-                sweeper.final_seconds = 0.1
-            sweeper.run()
-        for choice, row in sweeper.rows_by_choice():
-            record(choice, row)
-        changed()
-
     def is_narrowed(self) -> bool:
-        return NARROWED in self.controls.choice(self.setting)
+        return NARROWED in self.point
 
     def coverage(self) -> float:
         """The current range as a fraction of the cell's own."""
@@ -255,33 +211,12 @@ class Exploration:
         return math.prod(self.setting.global_size) / math.prod(own)
 
 
-@contextlib.contextmanager
-def exclusive() -> Iterator[None]:
-    """Wait for the devices, but give up if a later move comes meanwhile."""
-    while not runtimes.device_lock.acquire(timeout=0.05):
-        if is_cancelled():
-            raise Cancelled
-    try:
-        yield
-    finally:
-        runtimes.device_lock.release()
-
-
-def _copies(variables: Any) -> dict[str, Any]:
-    """Data of the explorer's own. Two names for one array stay one array."""
-    made: dict[int, Any] = {}
-
-    def copied(value: Any) -> Any:
-        if id(value) not in made:
-            made[id(value)] = value
-            if is_device_array(value):
-                made[id(value)] = value.get()
-            elif isinstance(value, _DATA):
-                made[id(value)] = copy.deepcopy(value)
-            elif type(value) is dict:
-                made[id(value)] = {key: copied(item) for key, item in value.items()}
-            elif type(value) in (list, tuple):
-                made[id(value)] = type(value)(map(copied, value))
-        return made[id(value)]
-
-    return {name: copied(value) for name, value in variables.items()}
+def _copied(value: Any, memo: dict[int, Any]) -> Any:
+    """Data of the explorer's own. With deepcopy's memo, two names for one array stay one array."""
+    if type(value) is dict:
+        return {key: _copied(item, memo) for key, item in value.items()}
+    if is_device_array(value):
+        return memo.setdefault(id(value), value.get())
+    if type(value) in (list, tuple):
+        return memo.setdefault(id(value), type(value)(_copied(item, memo) for item in value))
+    return copy.deepcopy(value, memo) if isinstance(value, _DATA) else value

@@ -4,13 +4,17 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
-from clexplore.explorer.exploration import Exploration, Point
+from clexplore.evaluation.single import explained_error
+from clexplore.evaluation.trial import Trial
+from clexplore.explorer.exploration import Exploration
 from clexplore.explorer.settings import Setting
 from clexplore.model import wording
 from clexplore.model.run import Run
 from clexplore.model.sweep import value_text
 from clexplore.views import arrays, launch_pictures, svg
+from clexplore.views import check as check_view
 from clexplore.views import run as run_view
+from clexplore.views import watch as watch_view
 from clexplore.views.blocks import Block, Header, Message, Picture, Row, Stat, Stats, Tone
 from clexplore.views.charts import Chart, Curves, HeatMap, Mark
 from clexplore.views.sweep import failure_message
@@ -24,12 +28,12 @@ def label(exploration: Exploration, setting: Setting) -> str:
 
 def readout(exploration: Exploration) -> Iterator[Block]:
     """Always the same height unless something is wrong, so that the plots do not jump."""
-    setting, point = exploration.setting, exploration.point
+    setting, trial = exploration.setting, exploration.trial
     yield Header(exploration.kernel_name, f"on {setting.device.label}", *_verdict(exploration))
-    timing = point.row.timing if point else None
-    stats = [Stat("kernel time", "–", "not launched" if point else "measuring…", major=True)]
-    if point and timing:
-        stats = run_view.time_stats(_as_run(exploration, point), timing)
+    timing = trial.timing if trial else None
+    stats = [Stat("kernel time", "–", "not launched" if trial else "measuring…", major=True)]
+    if trial and timing:
+        stats = run_view.time_stats(_as_run(exploration, trial), timing)
     launch = exploration.launch
     groups = launch.ndrange.num_groups if launch else None
     padding = launch.ndrange.padding if launch else 0
@@ -42,19 +46,19 @@ def readout(exploration: Exploration) -> Iterator[Block]:
         Stat("group size", wording.shape(setting.local_size)),
         Stat("groups", wording.shape(groups) if groups else "–"),
     ]
-    if exploration.baseline and point and timing and not setting.device.is_simulator:
-        speedup = point.speedup
+    if exploration.baseline and trial and timing and not setting.device.is_simulator:
+        speedup = exploration.speedups.get(trial.point)
         value = f"{wording.significant(speedup.ratio)}×, {speedup.verdict}" if speedup else "…"
         interval = (
             "–".join(map(wording.significant, speedup.interval)) if speedup else "timing in turns"
         )
         stats.append(Stat(f"speed-up over {exploration.baseline_label}", value, interval))
     yield Stats(stats)
-    if point:
-        yield from _messages(exploration, point)
+    if trial:
+        yield from _messages(exploration, trial)
 
 
-def _as_run(exploration: Exploration, point: Point) -> Run:
+def _as_run(exploration: Exploration, trial: Trial) -> Run:
     assert exploration.launch
     launch = exploration.launch
     return Run(
@@ -62,44 +66,42 @@ def _as_run(exploration: Exploration, point: Point) -> Run:
         launch.device,
         launch.ndrange,
         "",
-        point.row.timing,
-        work=point.row.work,
+        trial.timing,
+        findings=trial.findings,
+        verifications=trial.verifications,
+        work=trial.work,
+        check=trial.check,
     )
 
 
 def _verdict(exploration: Exploration) -> tuple[str, Tone]:
-    point, plan = exploration.point, exploration.plan
-    if point is None:
+    trial = exploration.trial
+    if trial is None:
         return "measuring", "note"
-    if point.row.status != "ok":
-        return point.row.status.replace("-", " ").replace("wrong", "wrong result"), "bad"
-    if fault := exploration.faults.get(exploration.setting.normal()):
-        return fault.replace("-", " "), "bad"
-    if exploration.is_narrowed():
+    if trial.error:
+        return trial.status.replace("-", " "), "bad"
+    if exploration.is_narrowed() and not trial.faults:
         return f"covers {wording.significant(100 * exploration.coverage())}% of the range", "note"
-    return (
-        ("correct", "good")
-        if plan.expected or plan.conditions
-        else ("ran; result not verified", "note")
-    )
+    return run_view.verdict(_as_run(exploration, trial))
 
 
-def _messages(exploration: Exploration, point: Point) -> Iterator[Block]:
-    if point.row.reason and point.row.status != "ok" and not point.verifications:
-        yield failure_message("bad", "", point.row.reason.replace("Add --pad", "Turn pad on"))
-    for verification in point.verifications or ():
-        if not verification.passed:
-            yield run_view.wrong_result(verification)
-        elif verification.is_partial:
-            yield Message("note", verification.message)
-    if point.row.timing and exploration.launch:
-        yield from run_view.cautions(_as_run(exploration, point))
+def _messages(exploration: Exploration, trial: Trial) -> Iterator[Block]:
+    if trial.error:
+        yield failure_message("bad", "", explained_error(trial).explanation)
+    elif exploration.launch:
+        run = _as_run(exploration, trial)
+        yield from run_view.problems(run)
+        yield from (Message("note", v.message) for v in trial.verifications if v.is_partial)
+        yield from check_view.conclusion(trial.check) if trial.check else ()
+        yield from run_view.cautions(run)
+    if exploration.watch:
+        yield watch_view.section(exploration.watch)
 
 
 def overview(exploration: Exploration) -> Iterator[Block]:
     charts = [_local_chart(exploration), _global_chart(exploration)]
     yield Row([Picture(chart.draw) for chart in charts])
-    launch, point = exploration.launch, exploration.point
+    launch, trial = exploration.launch, exploration.trial
     pictures: list[Block] = []
     if exploration.focus:
         pictures.append(Picture(partial(_named_chart(exploration).draw, height=190)))
@@ -109,35 +111,33 @@ def overview(exploration: Exploration) -> Iterator[Block]:
         and len(launch.ndrange.local_size) == launch.ndrange.dimensions
     ):
         pictures.append(Picture(partial(launch_pictures.ndrange_picture, launch.ndrange)))
-        if point and point.row.events:
-            has_transfers = any(event.kind == "upload" for event in point.row.events)
+        if trial and trial.events:
+            has_transfers = any(event.kind == "upload" for event in trial.events)
             caption = (
                 ""
-                if has_transfers or len(point.row.events) > 1 or not launch.memories()
+                if has_transfers or len(trial.events) > 1 or not launch.memories()
                 else "The data was on the device already."
             )
-            pictures.append(
-                Picture(partial(launch_pictures.event_picture, point.row.events), caption)
-            )
+            pictures.append(Picture(partial(launch_pictures.event_picture, trial.events), caption))
         gauges = launch_pictures.limit_gauges(launch)
         has_free_place = len(pictures) % 2
         yield Row([*pictures, gauges] if has_free_place else pictures)
         yield from [] if has_free_place else [gauges]
     elif pictures:
         yield Row(pictures)
-    outputs = exploration.attempt.outputs if exploration.attempt else {}
+    outputs = exploration.data.outputs if exploration.data else {}
     if shown := [name for name in exploration.plan.show if name in outputs]:
         yield Row([arrays.shown(name, outputs[name]) for name in shown])
 
 
 def _mark(exploration: Exploration, setting: Setting, ranked: bool = True) -> Mark:
-    point, name = exploration.at(setting), label(exploration, setting)
-    is_current = setting.normal() == exploration.setting.normal()
-    if point is None:
+    trial, name = exploration.at(setting), label(exploration, setting)
+    is_current = exploration.controls.point(setting) == exploration.point
+    if trial is None:
         return Mark(name, is_current=is_current)
-    if point.row.status != "ok":
-        return Mark(name, failure=point.row.status.replace("-", " "), is_current=is_current)
-    return Mark(name, point.row.timing, is_best=ranked and point.row.tied, is_current=is_current)
+    if trial.status != "ok":
+        return Mark(name, failure=trial.status.replace("-", " "), is_current=is_current)
+    return Mark(name, trial.timing, is_best=ranked and trial.tied, is_current=is_current)
 
 
 def _curves(
@@ -194,7 +194,7 @@ def _global_chart(exploration: Exploration) -> Curves:
     tuning = [i for i, name in enumerate(controls.names) if name not in controls.problem_names]
     visited = [
         setting
-        for setting in exploration.points
+        for setting in exploration.visited
         if (setting.device, setting.local_size) == (current.device, current.local_size)
         and all(setting.picks[i] == current.picks[i] for i in tuning)
     ]

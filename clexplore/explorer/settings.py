@@ -9,10 +9,11 @@ from typing import Any
 from clexplore.model.device import Device
 from clexplore.model.errors import Error
 from clexplore.model.ndrange import Shape
-from clexplore.planning.plan import NARROWED, PADDED, Choice
+from clexplore.model.point import DEVICE, NARROWED, PADDED, Point
+from clexplore.model.spelling import spell
 from clexplore.planning.resolver import Configuration, Resolver
 from clexplore.planning.scope import Undecided, to_shape
-from clexplore.planning.space import Space, first_choice, problem_axes
+from clexplore.planning.space import Space, first_point
 
 _GLOBAL_STEPS = 12
 _GROWTH = {1: 16, 2: 4, 3: 2}
@@ -26,11 +27,6 @@ class Setting:
     global_size: Shape
     local_size: Shape
     pad: bool
-
-    def normal(self) -> "Setting":
-        """The same for all settings that give the same launch."""
-        sizes = zip(self.global_size, self.local_size, strict=False)
-        return replace(self, pad=self.pad and any(size % local for size, local in sizes))
 
 
 @dataclass(frozen=True)
@@ -49,19 +45,13 @@ class Controls:
         self.plan = plan = resolver.plan
         self.names = tuple(axis for axis in space.axes if axis not in ("global", "local"))
         self.values = {name: space.options(name) for name in self.names}
-        self.problem_names = set(problem_axes(resolver, space)) & set(self.names)
-        self._resolver, self._space = resolver, space
+        self.problem_names = set(space.problem_axes) & set(self.names)
+        self._resolver = resolver
         self._sizes: dict[tuple[Device, tuple[int, ...]], Sizes] = {}
         self._fallback = start.global_size(), start.local_size() or ()
         self._data_grows = _data_grows(start)
         picks = tuple(
-            next(
-                i
-                for i, value in enumerate(self.values[name])
-                if value is start.choice[name] or _equal(value, start.choice[name])
-            )
-            if name in start.choice
-            else 0
+            self.values[name].index(start.point[name]) if name in start.point else 0
             for name in self.names
         )
         self.first = Setting(resolver.device, picks, *self._fallback, plan.pad)
@@ -69,12 +59,14 @@ class Controls:
     def named(self, picks: Sequence[int]) -> dict[str, Any]:
         return {name: self.values[name][pick] for name, pick in zip(self.names, picks, strict=True)}
 
-    def choice(self, setting: Setting) -> Choice:
-        sizes = self.sizes(setting)
-        choice = {**self.named(setting.picks), "local": setting.local_size, PADDED: setting.pad}
-        if sizes.has_global_choices or self._data_grows or setting.global_size == sizes.global_size:
-            return {**choice, "global": setting.global_size}
-        return {**choice, "global": sizes.global_size, NARROWED: setting.global_size}
+    def point(self, setting: Setting) -> Point:
+        """The same for all settings that give the same launch."""
+        sizes, size = self.sizes(setting), setting.global_size
+        pads = setting.pad and any(n % m for n, m in zip(size, setting.local_size, strict=False))
+        own = {"global": size, "local": setting.local_size, PADDED: pads, DEVICE: setting.device}
+        if not (sizes.has_global_choices or self._data_grows or size == sizes.global_size):
+            own |= {"global": sizes.global_size, NARROWED: size}
+        return Point(self.named(setting.picks) | own)
 
     def sizes(self, setting: Setting) -> Sizes:
         key = setting.device, setting.picks
@@ -111,7 +103,7 @@ class Controls:
             local_choices = self._choices(
                 {**named, **({"global": global_choices[0]} if global_choices else {})}, "local"
             )
-            own = self._resolver.at(first_choice(self._resolver, named, sizes_only=True))
+            own = self._resolver.at(first_point(self._resolver, named, sizes_only=True))
             size, local = own.global_size(), own.local_size() or ()
             if len(size) == len(local) == len(own_global) and min(size + local) > 0:
                 own_global, own_local = size, local
@@ -131,12 +123,12 @@ class Controls:
             bool(global_choices),
         )
 
-    def _choices(self, choice: Choice, axis: str) -> list[Shape]:
+    def _choices(self, choice: dict[str, Any], axis: str) -> list[Shape]:
         configuration = self._resolver.at(choice)
         try:
             (configuration.global_size if axis == "global" else configuration.given_local_size)()
         except Undecided as undecided:
-            return [to_shape(v, f"--{axis}") for v in undecided.options if v is not None]
+            return [to_shape(v, spell(f"{axis}_size")) for v in undecided.options if v is not None]
         return []
 
     def _local_stops(
@@ -155,10 +147,6 @@ class Controls:
         return tuple(sorted(stops))
 
 
-def _equal(first: Any, second: Any) -> bool:
-    return isinstance(first, int | float | str | tuple) and bool(first == second)
-
-
 def _given(choices: list[Shape], dimension: int) -> tuple[int, ...]:
     return tuple(sorted({s[dimension] for s in choices if len(s) > dimension and s[dimension] > 0}))
 
@@ -175,7 +163,7 @@ def _data_grows(configuration: Configuration) -> bool:
     def follows(value: Any) -> bool:
         return bool(plan.depends(value) & {"global_size", "num_groups"})
 
-    for parameter in configuration.signature.parameters:
+    for parameter in configuration.signature().parameters:
         name = parameter.name
         source = plan.outs.get(name) or plan.args.get(name) or plan.lets.get(name)
         if name in plan.outs and source is None:
@@ -191,5 +179,5 @@ def _data_grows(configuration: Configuration) -> bool:
             return False
     return all(
         follows(value) or plan.depends(value) & {*plan.args, *plan.lets}
-        for value in plan.expected.values()
+        for _, value in plan.expected
     )

@@ -14,18 +14,19 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display
 from markupsafe import Markup
 
-from clexplore.analysis import faults, inspection
 from clexplore.engine import discovery
+from clexplore.evaluation.compare import check_comparable
+from clexplore.evaluation.evaluator import exclusive
 from clexplore.explorer import panels
-from clexplore.explorer.exploration import Exploration, exclusive
+from clexplore.explorer.exploration import Exploration
 from clexplore.explorer.inputs import Inputs, close_all
 from clexplore.explorer.jobs import Jobs
 from clexplore.explorer.magic_line import magic_line
-from clexplore.measure.compare import check_comparable
 from clexplore.model.errors import Error
+from clexplore.model.inspections import INSPECTIONS
+from clexplore.model.plan import Plan
 from clexplore.model.run import Run
-from clexplore.planning.plan import VIEWS, Plan
-from clexplore.views import check as check_view
+from clexplore.model.spelling import spelled
 from clexplore.views import inspection as inspection_view
 from clexplore.views import render
 from clexplore.views import run as run_view
@@ -45,7 +46,8 @@ class Explorer:
     """
 
     def __init__(self, plan: Plan, synchronous: bool | None = None) -> None:
-        self.exploration = Exploration(plan)
+        with spelled(plan.in_flags):
+            self.exploration = Exploration(plan)
         self._jobs = Jobs("google.colab" in sys.modules if synchronous is None else synchronous)
         self._painting = threading.Lock()
         self._snapshot: Any = None
@@ -54,9 +56,10 @@ class Explorer:
         self._is_closed = self._has_devices = False
         self.inputs = Inputs(self.exploration.controls, self._moved)
         self.readout, self.notice = widgets.HTML().add_class("clx-readout"), widgets.HTML()
-        self.panes = {name: widgets.HTML() for name in ("overview", *VIEWS)}
+        self.panes = {name: widgets.HTML() for name in ("overview", *INSPECTIONS)}
         titles = [name.capitalize() for name in self.panes]
         self.tabs = widgets.Tab(children=list(self.panes.values()), titles=titles)
+        self.tabs.selected_index = list(self.panes).index([*plan.inspect, "overview"][0])
         self.tabs.observe(lambda _: self._moved(), "selected_index")
         self.buttons = {
             "fill": self._button("Fill in", "Measure every point on the charts", self._fill_in),
@@ -80,8 +83,10 @@ class Explorer:
             self.tabs,
         ]
         self.widget = widgets.VBox(parts).add_class("clx-explorer")
-        for _ in self.exploration.visit(self.exploration.setting):
-            self._paint()
+        with spelled(plan.in_flags, has_switches=True):
+            for _ in self.exploration.visit(self.exploration.setting):
+                self._paint()
+            self._draw_tabs()
 
     def show(self) -> None:
         """Display the widgets, and a still picture for a saved notebook to show in their place."""
@@ -118,15 +123,16 @@ class Explorer:
     def _submit(self, action: Callable[[], None]) -> None:
         """Every job first catches up with the controls, so none can show a stale choice."""
 
+        @spelled(self.exploration.plan.in_flags, has_switches=True)
         def job() -> None:
             try:
                 self._notify([])
                 self._catch_up()
                 action()
-                self._draw_tab()
+                self._draw_tabs()
                 self._settle()
             except Error as error:
-                self._notify([failure_message("bad", "", str(error))])
+                self._notify([failure_message("bad", "", error.explanation)])
             except Exception:
                 # On a thread, a traceback would land in whichever cell is running.
                 self._notify(
@@ -196,30 +202,29 @@ class Explorer:
 
     def _still(self) -> dict[str, str]:
         content = [*panels.readout(self.exploration), *panels.overview(self.exploration)]
+        content += inspection_view.sections(self._inspected) if self._inspected else ()
         page = render.page(
             [*content, Message("note", "A still picture. Run the cell for sliders.")]
         )
         html = f'<div class="{self._snapshot_class}">{page}</div>'
         return {"text/html": html, "text/plain": render.text(content)}
 
-    def _draw_tab(self) -> None:
-        name = list(self.panes)[self.tabs.selected_index or 0]
-        for other in VIEWS:
-            if self._inspected is None or getattr(self._inspected, other) is None:
-                self.panes[other].value = render.html([Message("note", "Working it out…")])
-        if name == "overview":
-            return
-        point = self.exploration.point
-        if point is None or point.row.status not in ("ok", "wrong"):
-            self.panes[name].value = render.html([Message("note", "This choice does not launch.")])
-            return
-        run = self._inspected or self.exploration.run()
-        if getattr(run, name) is None:
-            self.buttons["cancel"].disabled = self._jobs.synchronous
-            with exclusive():
-                run = self._inspected = inspection.inspect(run, [name])
-        advice = [run_view.finding_message(f) for f in run.findings if f.is_advice]
-        self.panes[name].value = render.html([*inspection_view.view(run, name), *advice])
+    def _draw_tabs(self) -> None:
+        """The one that is open, and those that the plan asks for."""
+        exploration, opened = self.exploration, list(self.panes)[self.tabs.selected_index or 0]
+        wanted = [name for name in INSPECTIONS if name in (opened, *exploration.plan.inspect)]
+        is_timed = exploration.trial and exploration.trial.timing
+        waiting = Message("note", "Working it out…" if is_timed else "This choice does not launch.")
+        for name in INSPECTIONS:
+            if getattr(self._inspected, name, None) is None:
+                self.panes[name].value = render.html([waiting])
+        for name in wanted if is_timed else ():
+            run = self._inspected or exploration.run()
+            if getattr(run, name) is None:
+                self.buttons["cancel"].disabled = self._jobs.synchronous
+                run = self._inspected = exploration.evaluator.inspect(run, [name])
+            advice = [run_view.finding_message(f) for f in run.findings if f.is_advice]
+            self.panes[name].value = render.html([*inspection_view.view(run, name), *advice])
 
     def _fill_in(self) -> None:
         due = 0.0
@@ -255,15 +260,9 @@ class Explorer:
 
     def _check(self) -> None:
         self._working("Checking in the simulator…")
-        configuration = self.exploration.configuration()
-        budget_s = configuration.scope.number(self.exploration.plan.budget, "--budget")
-        with exclusive():
-            launch = configuration.prepared.launch
-            check = faults.check(launch, budget_s) if budget_s else faults.check(launch)
-        if check.found_fault:
-            self.exploration.faults[self.exploration.setting.normal()] = check.findings[0].kind
-            self._paint()
-        self._notify(check_view.blocks(check))
+        self.exploration.check()
+        self._notify([])
+        self._paint()
 
     def _line(self) -> None:
         self._notify([Preformatted(magic_line(self.exploration))])

@@ -9,13 +9,14 @@ import numpy as np
 from clexplore.labs.exercise import Exercise
 from clexplore.model import wording
 from clexplore.model.errors import ArgumentError, OptionError
+from clexplore.model.formula import Formula, expression, from_function
+from clexplore.model.plan import Plan
 from clexplore.model.signature import Parameter
+from clexplore.model.spelling import spell
 from clexplore.model.types import Array
-from clexplore.planning.formula import Formula, expression, from_function
-from clexplore.planning.plan import Plan
 from clexplore.planning.resolver import Configuration, Resolver
 from clexplore.planning.scope import MISSING
-from clexplore.planning.space import first_choice
+from clexplore.planning.space import first_point
 
 _POISON_BYTE = 0xA5
 
@@ -32,22 +33,15 @@ class Case:
 
 def check_options(exercise: Exercise, plan: Plan) -> None:
     """A cell may not change what is asked, nor how the answer is judged."""
-    given = {
-        "--out": plan.outs,
-        "--let": plan.lets,
-        "--expect": plan.expected or plan.conditions,
-        "--rtol": plan.rtol,
-        "--atol": plan.atol,
-        "--offset": plan.offset,
-    }
+    settled = ["outs", "lets", "expect", "rtol", "atol", "offset"]
     if not exercise.own_range:
-        given |= {"--global": plan.global_size, "--local": plan.local_size, "--pad": plan.pad}
+        settled += ["global_size", "local_size", "pad"]
     elif plan.global_size is None or plan.local_size is None:
         raise OptionError(
             f"the exercise {exercise.name} leaves the NDRange to you.",
             f"Give --global in terms of {wording.listing(exercise.sizes)}, and --local.",
         )
-    if clashes := [option for option, value in given.items() if value]:
+    if clashes := [spell(name) for name in settled if plan.has(name)]:
         raise OptionError(
             f"the exercise {exercise.name} settles {wording.listing(clashes)} itself.",
             f"Remove {'them' if len(clashes) > 1 else 'it'}; "
@@ -80,7 +74,7 @@ def make_case(
             local_size=formula("local_size"),
             pad=exercise.local_size is not None,
         )
-    if choice := first_choice(Resolver(plan)):
+    if choice := first_point(Resolver(plan)):
         raise OptionError(
             f"{wording.listing(choice)} has choices, and an exercise grades one configuration.",
             "Give one value.",
@@ -89,7 +83,7 @@ def make_case(
     draft = Resolver(replace(plan, check=True)).at({})
     answer = formula("answer")
     outputs = list(_arrays(draft, answer))
-    parameters = {parameter.name: parameter for parameter in draft.signature.parameters}
+    parameters = {parameter.name: parameter for parameter in draft.signature().parameters}
     _check_parameters(exercise, plan, parameters, list(supplied), outputs)
     scratch = {
         name: expression("local_size", f"--arg {name}=")
@@ -100,8 +94,9 @@ def make_case(
     plan = replace(
         plan,
         local_size=draft.local_size(),
+        check=False,  # The grader checks every test itself, once all are right.
         args={**scratch, **plan.args, **poisoned},
-        expected={name: _part(answer, parameters[name]) for name in outputs},
+        expect=tuple((name, _part(answer, parameters[name])) for name in outputs),
         variables={k: v for k, v in plan.variables.items() if k not in poisoned},
     )
     return Case(sizes, Resolver(plan).at({}))

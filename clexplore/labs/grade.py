@@ -102,7 +102,7 @@ class Grade(Card):
         )
         yield Facts(list(self._facts()))
         if trial.error:
-            yield failure_message("bad", "", str(trial.error))
+            yield failure_message("bad", "", trial.error.explanation)
         elif trial.is_untouched and not trial.run.ok and self.check is None:
             names = wording.listing(each.subject for each in trial.run.verifications)
             yield Message("bad", f"The kernel has not changed any element of {names} yet.")

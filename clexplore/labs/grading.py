@@ -5,19 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from clexplore import pipeline
-from clexplore.analysis import faults, inspection
+from clexplore.evaluation.evaluator import Evaluator
+from clexplore.evaluation.single import run_one
 from clexplore.labs.cases import Case, check_options, make_case
 from clexplore.labs.exercise import Exercise
 from clexplore.labs.grade import Grade, Ruling, Trial
-from clexplore.measure.bench import Bench, unlaunched
-from clexplore.measure.sweep import Progress
 from clexplore.model.check import Check
 from clexplore.model.errors import KernelFault, KernelTimeout, LaunchError
 from clexplore.model.findings import Finding
+from clexplore.model.formula import from_function
+from clexplore.model.plan import Plan
+from clexplore.model.progress import Progress
 from clexplore.model.run import Run
-from clexplore.planning.formula import from_function
-from clexplore.planning.plan import Plan
 from clexplore.planning.scope import MISSING
 
 # Tests are small, so this is seldom used up: a busy machine should be slower, not stricter.
@@ -59,22 +58,20 @@ def grade(exercise: Exercise, plan: Plan, progress: Progress | None = None) -> G
 
 
 def _try(case: Case) -> Trial:
-    configuration = case.configuration
-    try:
-        with Bench(configuration.resolver).exclusive() as bench:
-            return Trial(case.label, bench.result(bench.attempt(configuration), None))
-    except (KernelFault, KernelTimeout) as error:
-        finding = Finding("wrong-result", None, str(error))
-        run = replace(unlaunched(configuration), findings=(finding,), printed=error.printed)
-        return Trial(case.label, run, error)
-    except LaunchError as error:
-        raise error.extend(f"This was the exercise's test with {case.label}.") from None
+    with Evaluator.alone() as evaluator:
+        trial = evaluator.evaluate(case.configuration)
+        if isinstance(trial.error, LaunchError):
+            raise trial.error.extend(f"This was the exercise's test with {case.label}.")
+        if trial.error and trial.status not in ("crashed", "timeout"):
+            raise trial.error
+        run = evaluator.result(trial)
+    if trial.error:
+        run = replace(run, findings=(Finding("wrong-result", None, str(trial.error)),))
+    return Trial(case.label, run, trial.error)
 
 
 def _check(case: Case) -> Check:
-    configuration = case.configuration
-    budget_s = configuration.scope.number(configuration.plan.budget, "--budget")
-    return faults.check(configuration.prepared.launch, budget_s or _CHECK_BUDGET_S)
+    return Evaluator().check(case.configuration, _CHECK_BUDGET_S)
 
 
 def _first_faulty(cases: list[Case]) -> tuple[int, Check]:
@@ -90,7 +87,7 @@ def _first_faulty(cases: list[Case]) -> tuple[int, Check]:
 def _rulings(exercise: Exercise, case: Case, run: Run) -> tuple[Ruling, ...]:
     if not exercise.rules:
         return ()
-    traffic = inspection.inspect(run, ["traffic"]).traffic
+    traffic = Evaluator().inspect(run, ["traffic"]).traffic
     assert traffic is not None
     if unknown := traffic.unavailable or "; ".join(traffic.uncounted):
         return tuple(Ruling(rule.demand, unknown=unknown) for rule in exercise.rules)
@@ -111,7 +108,7 @@ def _extras(case: Case) -> Run | None:
     if any(wishes) or plan.bytes or plan.flops or plan.cold:
         # A racy kernel may fail only now; the grade stands without the extras.
         with contextlib.suppress(KernelFault, KernelTimeout):
-            return pipeline.run_one(case.configuration)
+            return run_one(case.configuration)
     return None
 
 

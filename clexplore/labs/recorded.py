@@ -14,11 +14,11 @@ from clexplore.model.device import Device
 from clexplore.model.errors import OptionError
 from clexplore.model.run import Run
 from clexplore.model.sweep import Sweep
+from clexplore.storage.results import load
 from clexplore.views import inspection, svg, sweep_charts
 from clexplore.views import run as run_view
 from clexplore.views.blocks import Block, Facts, Header, Message, Picture, Row, Section, Stats
 from clexplore.views.charts import Curves
-from clexplore.views.storage import load
 
 FOLDER = Path(__file__).with_name("recordings")
 

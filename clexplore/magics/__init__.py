@@ -4,7 +4,7 @@ from typing import Any
 
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
 
-from clexplore.cell.table import help_text
+from clexplore.cell.help import help_text
 from clexplore.magics.completion import matcher
 
 _CLKERNEL_HELP = f"""\

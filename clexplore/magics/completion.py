@@ -5,7 +5,8 @@ from typing import Any
 
 from IPython.core.completer import CompletionContext, SimpleCompletion, context_matcher
 
-from clexplore.cell.table import OPTIONS
+from clexplore.model.inspections import INSPECTIONS
+from clexplore.model.plan import FLAGS
 
 _OPTION_LINE = re.compile(r"\s*(%%?clkernel\s|//%)")
 
@@ -21,12 +22,10 @@ def candidates(line: str, is_kernel_cell: bool) -> list[str]:
         names = (w for d in devices() for w in [d.kind, *re.findall(r"\w{3,}", d.label)])
         found = list({name.lower(): name for name in reversed(list(names))}.values())
     elif on_options and previous == "--inspect":
-        from clexplore.planning.plan import VIEWS
-
         done = word[: word.rfind(",") + 1]
-        found = [done + view for view in (*VIEWS, "all")]
+        found = [done + view for view in (*INSPECTIONS, "all")]
     elif on_options and word.startswith("-"):
-        found = list(OPTIONS)
+        found = list(FLAGS)
     else:
         found = []
     return sorted(name for name in found if name.lower().startswith(word.lower()))

@@ -10,18 +10,18 @@ from IPython.display import display
 from clexplore.binding.writeback import temporaries, write_back
 from clexplore.cell import reader
 from clexplore.cell.dispatch import Outcome, dispatch
-from clexplore.cell.request import Request, make_request
+from clexplore.cell.values import make_plan
 from clexplore.engine import discovery
+from clexplore.evaluation.compare import compare
 from clexplore.kernel import Kernel
-from clexplore.measure.compare import compare
 from clexplore.model import wording
 from clexplore.model.comparison import Comparison
 from clexplore.model.errors import Cancelled, Error, OptionError
+from clexplore.model.formula import expression
+from clexplore.model.plan import Plan
 from clexplore.model.program import Source
 from clexplore.model.run import Run
 from clexplore.model.sweep import Sweep
-from clexplore.planning.formula import expression
-from clexplore.planning.plan import Plan
 from clexplore.planning.scope import Scope
 from clexplore.views import render
 from clexplore.views import run as run_view
@@ -59,33 +59,31 @@ class Session:
         self._may_have_left_cycles = True
         source = None if cell is None else Source(cell, first_line=_FIRST_SOURCE_LINE)
         given = reader.read(*reader.source_options(cell or "")) + reader.read(line)
-        request = make_request(given, source, self._variables())
-        is_live = self._has_widgets and not request.quiet
+        plan = make_plan(given, source, self._variables())
+        is_live = self._has_widgets and not plan.quiet
         try:
-            with (
-                notebook_progress() if is_live else terminal_progress(not request.quiet) as progress
-            ):
-                outcome = dispatch(request, progress)
+            with notebook_progress() if is_live else terminal_progress(not plan.quiet) as progress:
+                outcome = dispatch(plan, progress)
         except Error as error:
-            self._print(error.printed, request)
+            self._print(error.printed, plan)
             raise
         except KeyboardInterrupt:
             raise Cancelled from None
         # The explorer copies the data first, so that it starts from the same inputs.
         explorer = None
-        if request.plan.explore and outcome.run:
+        if plan.explore and outcome.run:
             explorer = self._open(outcome.run.plan)
-        self._store(outcome, request)
-        self._show(outcome, request)
+        self._store(outcome, plan)
+        self._show(outcome, plan)
         if explorer:
             explorer.show()
-        self._may_have_left_cycles = bool(request.plan.show) or not isinstance(outcome.result, Run)
+        self._may_have_left_cycles = bool(plan.show) or not isinstance(outcome.result, Run)
 
-    def _store(self, outcome: Outcome, request: Request) -> None:
+    def _store(self, outcome: Outcome, plan: Plan) -> None:
         namespace, run = self._shell.user_ns, outcome.run
         if run:
             # A result that is kept must not change when a later cell changes the variable.
-            shared = set(run.outputs) - set(run.targets) if request.keep_as else ()
+            shared = set(run.outputs) - set(run.targets) if plan.keep_as else ()
             outputs = {
                 n: array.copy() if n in shared else array for n, array in run.outputs.items()
             }
@@ -96,20 +94,18 @@ class Session:
             is_free = isinstance(namespace.get(kernel.name, kernel), Kernel)
             if is_free and not hasattr(builtins, kernel.name):
                 namespace[kernel.name] = kernel
-        if request.keep_as:
-            namespace[request.keep_as] = outcome.result
+        if plan.keep_as:
+            namespace[plan.keep_as] = outcome.result
 
-    def _show(self, outcome: Outcome, request: Request) -> None:
+    def _show(self, outcome: Outcome, plan: Plan) -> None:
         report = outcome.report
-        self._print(outcome.run.printed if outcome.run else "", request)
+        self._print(outcome.run.printed if outcome.run else "", plan)
         if isinstance(report, Run):
             report = replace(report, printed="")
-        if isinstance(report, Run) and (
-            lost := temporaries(report.targets, request.plan.variables)
-        ):
+        if isinstance(report, Run) and (lost := temporaries(report.targets, plan.variables)):
             note = f"No variable holds the new {wording.listing(lost)}: use --out, or --as."
-            report = replace(report, notes=(*report.notes, *[note] * (not request.keep_as)))
-        if not request.quiet:
+            report = replace(report, notes=(*report.notes, *[note] * (not plan.keep_as)))
+        if not plan.quiet:
             display(report)  # type: ignore[no-untyped-call]
         elif isinstance(report, Run | Sweep) and not report.ok:
             problems = list(
@@ -121,8 +117,8 @@ class Session:
             display(bundle, raw=True)  # type: ignore[no-untyped-call]
 
     @staticmethod
-    def _print(printed: str, request: Request) -> None:
-        if printed and not request.quiet:
+    def _print(printed: str, plan: Plan) -> None:
+        if printed and not plan.quiet:
             print(run_view.first_lines(printed))
 
     def cldevices(self, line: str) -> None:
@@ -162,9 +158,7 @@ class Session:
         self._open(plan, synchronous=True if "--sync" in words else None).show()
 
     def _evaluate(self, text: str) -> Any:
-        return Scope(Plan(Source(""), variables=self._variables()), {}, {}).evaluate(
-            expression(text, "")
-        )
+        return Scope(Plan(Source(""), variables=self._variables())).evaluate(expression(text, ""))
 
     def _open(self, plan: Plan, **settings: Any) -> Any:
         from clexplore.explorer import Explorer

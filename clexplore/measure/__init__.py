@@ -1,1 +1,1 @@
-"""Verifying and timing launches: one, a sweep of them, or a comparison."""
+"""Comparing outputs with right values, and the statistics of timing."""

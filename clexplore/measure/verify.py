@@ -9,6 +9,7 @@ from clexplore.binding.packing import components, to_array
 from clexplore.model import wording
 from clexplore.model.errors import OptionError
 from clexplore.model.findings import Difference, Verification
+from clexplore.model.spelling import spell
 from clexplore.model.types import Array
 
 _DEFAULT_RTOL = {2: 1e-2, 4: 1e-5, 8: 1e-12}
@@ -120,10 +121,11 @@ def _typical(values: Array) -> float:
 
 
 def _fitted(name: str, expected: Any, got: Array) -> Array:
+    option = spell("expect", name=name)
     try:
         wanted = to_array(expected)
     except Misfit as misfit:
-        raise OptionError(f"--expect {name}: {misfit}") from None
+        raise OptionError(f"{option}: {misfit}") from None
     if wanted.dtype.kind == "c" and got.dtype.kind != "c" and got.size == 2 * wanted.size:
         wanted = components(wanted)
     if wanted.dtype.kind == "S" and got.dtype.kind in "iu":
@@ -134,17 +136,17 @@ def _fitted(name: str, expected: Any, got: Array) -> Array:
     if got.dtype.names and wanted.dtype.names:
         for field in set(wanted.dtype.names) - set(got.dtype.names):
             near = wording.did_you_mean(field, got.dtype.names)
-            raise OptionError(f"--expect {name} has a field {field}, but {name} has not.{near}")
+            raise OptionError(f"{option} has a field {field}, but {name} has not.{near}")
     elif not {got.dtype.kind, wanted.dtype.kind} <= set("biufc") and wanted.dtype != got.dtype:
-        raise OptionError(f"--expect {name} is {wanted.dtype}, but {name} is {got.dtype}.")
+        raise OptionError(f"{option} is {wanted.dtype}, but {name} is {got.dtype}.")
     if wanted.size == got.size and 1 in (np.squeeze(got).ndim, np.squeeze(wanted).ndim):
         return wanted.reshape(got.shape)
     try:
         return np.broadcast_to(wanted, got.shape)
     except ValueError:
         raise OptionError(
-            f"--expect {name} has shape {wanted.shape}, but {name} has shape {got.shape}.",
-            f"To choose the output's shape, write --out {name}={wanted.shape}. "
+            f"{option} has shape {wanted.shape}, but {name} has shape {got.shape}.",
+            f"To choose the output's shape, write {spell('outs', wanted.shape, name)}. "
             "By default it is the global size reversed.",
         ) from None
 
@@ -179,7 +181,7 @@ def _nearness(got: Array, wanted: Array, wrong: Array, tolerance: str) -> str:
         tolerance = "equal" if tolerance == "exactly" else tolerance
         return (
             f" They are not {tolerance}, but the largest relative error is only {error:.1g}; "
-            "if that is rounding, raise --rtol."
+            f"if that is rounding, raise {spell('rtol')}."
         )
     return ""
 

@@ -1,8 +1,10 @@
 """An OpenCL device and its limits."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from clexplore.model.errors import Explanation
 from clexplore.model.presentable import Presentable
 
 DeviceKind = Literal["gpu", "accelerator", "cpu", "simulator"]
@@ -68,9 +70,16 @@ class Device(Presentable):
 class DeviceList(Presentable, list[Device]):
     """The devices found, in the order that `--device INDEX` counts them."""
 
-    default: Device | None = None
-    problems: tuple[str, ...] = ()
-    """Runtimes that are installed but do not work."""
+    def __init__(
+        self,
+        devices: Iterable[Device] = (),
+        default: Device | None = None,
+        failures: Sequence[Explanation] = (),
+    ) -> None:
+        super().__init__(devices)
+        self.default, self.failures = default, failures
+        self.problems = tuple(map(str, failures))
+        """Runtimes that are installed but do not work."""
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         # IPython's own printer for lists would otherwise come first.

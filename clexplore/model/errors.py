@@ -1,33 +1,70 @@
 """Errors. Each says what is wrong in the user's own names and numbers, then what to type."""
 
-import re
+import copy
 import textwrap
+from dataclasses import dataclass
 from typing import Self
 
 # Jupyter breaks a longer line in the middle of a word, in a window of 900 pixels.
 _COLUMNS = 84
-_SOURCE_LINE = re.compile(r"\s*\d* \| ")
+
+
+class SourceLine(str):
+    """A line of a message that lists source, and so keeps its spacing."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    problem: str
+    remedies: tuple[str, ...] = ()
+    lists_source: bool = False
+
+    def __str__(self) -> str:
+        return "\n  ".join([self.problem, *self.remedies])
 
 
 class Error(Exception):
     """The base of every error that clexplore raises."""
 
-    printed = ""
-    """What the kernel printed before it failed."""
-
-    def __init__(self, problem: str, *remedies: str) -> None:
+    def __init__(
+        self,
+        problem: str,
+        *remedies: str,
+        gist: str = "",
+        printed: str = "",
+        log: str = "",
+        step: int | None = None,
+    ) -> None:
         super().__init__("\n  ".join([problem, *remedies]))
+        self.problem, self.remedies = problem, remedies
+        self.gist = (gist or problem).rstrip(".")
+        """The cause alone, as a clause for another message."""
+        self.printed = printed
+        """What the kernel printed before it failed."""
+        self.log = log
+        """What the driver or its compiler said."""
+        self.step = step
+        """Which of a run's launches failed, counted from 0."""
+
+    @property
+    def explanation(self) -> Explanation:
+        lists_source = any(isinstance(line, SourceLine) for line in self.remedies)
+        return Explanation(self.problem, tuple(map(str, self.remedies)), lists_source)
 
     def extend(self, *lines: str) -> Self:
-        """Add indented lines to the message."""
-        self.args = ("\n  ".join([str(self), *lines]),)
-        return self
+        """A copy with further indented lines, and no traceback."""
+        longer = copy.copy(self)
+        longer.remedies = (*self.remedies, *lines)
+        longer.args = (str(longer.explanation),)
+        return longer
 
     def _render_traceback_(self) -> list[str]:
         # IPython shows this in place of a traceback: the mistake is not in Python code.
         name = f"{type(self).__name__}:"
-        text = "\n".join(map(_wrapped, f"{name} {self}".splitlines()))
-        return [_bold(name) + text.removeprefix(name)]
+        lines = [_wrapped(f"{name} {self.problem}")]
+        for line in self.remedies:
+            lines.append(f"  {line}" if isinstance(line, SourceLine) else _wrapped(f"  {line}"))
+        return [_bold(name) + "\n".join(lines).removeprefix(name)]
 
 
 class OptionError(Error):
@@ -71,7 +108,7 @@ def _bold(text: str) -> str:
 
 
 def _wrapped(line: str) -> str:
-    if len(line) <= _COLUMNS or _SOURCE_LINE.match(line):
+    if len(line) <= _COLUMNS or "\n" in line:
         return line
     indent = " " * (len(line) - len(line.lstrip()) + 2)
     return textwrap.fill(

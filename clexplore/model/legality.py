@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from clexplore.model import wording
 from clexplore.model.device import Device
@@ -12,6 +12,7 @@ from clexplore.model.launch import Launch, LocalMemory
 from clexplore.model.ndrange import NDRange, Shape
 from clexplore.model.program import Program
 from clexplore.model.signature import Signature
+from clexplore.model.spelling import spell, turn_on
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class GroupRules:
             raise LaunchError(
                 f"the kernel requires groups of {wording.shape(required)}, "
                 f"but the global size has only {wording.count(len(size), 'dimension')}.",
-                f"Give --global {len(required)} dimensions.",
+                f"Give {spell('global_size')} {len(required)} dimensions.",
             )
         if len(local) != len(size):
             raise LaunchError(
@@ -96,18 +97,18 @@ class GroupRules:
                 f"{wording.count(len(size), 'dimension')}, "
                 f"but local size {wording.shape_option(local)} has {len(local)}.",
                 "Give both the same number, "
-                f"such as --local {wording.shape_option(self.pick(size, False))}.",
+                f"such as {spell('local_size', self.pick(size, False))}.",
             )
         if min(local) < 1:
             raise LaunchError(
                 f"local size {wording.shape_option(local)} is empty: every size must be 1 or more.",
-                "Leave --local out to let the runtime pick.",
+                f"Leave {spell('local_size')} out to let the runtime pick.",
             )
         if required and local != required:
             raise LaunchError(
                 f"the kernel's reqd_work_group_size is {wording.shape_option(required)}, "
                 f"but the local size is {wording.shape_option(local)}.",
-                "Leave --local out to use the required size.",
+                f"Leave {spell('local_size')} out to use the required size.",
             )
         self._check_limits(ndrange, local)
         if not self.non_uniform:
@@ -149,10 +150,19 @@ class GroupRules:
             )
             raise LaunchError(
                 f"local size {group} does not divide global size {size} in dimension {dimension}.",
-                f"Add --pad to launch {' × '.join(map(str, padded))} work-items "
+                f"{turn_on('pad')} to launch {' × '.join(map(str, padded))} work-items "
                 "(the kernel must then test i < n),",
                 other,
             )
+
+
+def with_local_size(launch: Launch) -> Launch:
+    """The launch in groups of a definite size, for work that must know them."""
+    if launch.ndrange.local_size:
+        return launch
+    rules = GroupRules.of(launch.device, launch.signature, launch.program)
+    picked = rules.pick(launch.ndrange.global_size, False)
+    return replace(launch, ndrange=replace(launch.ndrange, local_size=picked))
 
 
 def check_extent(ndrange: NDRange, device: Device) -> None:
@@ -200,7 +210,7 @@ def check_launch(launch: Launch) -> None:
         "each group needs __local memory of",
         launch.local_mem_bytes,
         device.local_mem_bytes,
-        f"Give {wording.listing(passed)} fewer elements: --arg counts elements, not bytes."
+        f"Give {wording.listing(passed)} fewer elements: the number counts elements, not bytes."
         if passed
         else "Make the kernel's __local arrays smaller.",
     )

@@ -1,5 +1,6 @@
 """The one door from results to the views, so that a result can show itself."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -27,11 +28,23 @@ class Presentable:
 
 
 class Savable(Presentable):
-    """A result that can be written to a file."""
+    """A result that can be written to a file, or pickled."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Less the plan, which holds a notebook's code and variables."""
+        state = {**vars(self), "plan": None}
+        if (plan := vars(self)["plan"]) and plan.has("slice_ms"):
+            state["schedule"] = None  # Without its plan, it would be timed again in one piece.
+        return {**state, "targets": {}} if "targets" in state else state
+
+    def __copy__(self) -> Any:
+        return replace(self)  # type: ignore[type-var]
 
     def save(self, path: "str | Path", *, outputs: bool = False) -> None:
         """Write JSON that `clexplore.load` opens anywhere; with the arrays only if `outputs`."""
-        views().save(self, path, outputs=outputs)
+        from clexplore.storage.results import save
+
+        save(self, path, outputs=outputs)  # type: ignore[arg-type]
 
     def to_chrome_trace(self, path: "str | Path | None" = None) -> str:
         """The events as JSON for Perfetto or chrome://tracing, also written to `path`."""

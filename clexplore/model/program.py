@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from clexplore.model.device import Device
+from clexplore.model.errors import SourceLine
 from clexplore.model.signature import Signature
 
 
@@ -45,7 +46,7 @@ class Excerpt:
             head, tail = "…" * (start > 0), "…" * (start + width < len(text))
             text, column = head + text[start : start + width] + tail, column - start + len(head)
         caret = [f"{'| ':>{len(margin)}}{' ' * column}^"] if self.column else []
-        return [margin + text, *caret]
+        return [*map(SourceLine, [margin + text, *caret])]
 
 
 @dataclass(frozen=True)

@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from clexplore.model.check import Check, Watch
 from clexplore.model.comparison import Comparison
 from clexplore.model.device import Device
 from clexplore.model.findings import Finding, Verification
-from clexplore.model.inspection import Code, Roofline, Timeline, Traffic
+from clexplore.model.inspections import Inspected
 from clexplore.model.launch import Launch
 from clexplore.model.ndrange import NDRange
 from clexplore.model.presentable import Savable, views
 from clexplore.model.program import Diagnostic
+from clexplore.model.schedule import Schedule
 from clexplore.model.timing import Event, Overheads, Timing, Work
 from clexplore.model.types import Array
 
@@ -21,14 +25,23 @@ from clexplore.model.types import Array
 class Outputs(dict[str, Array]):
     """The arrays that a launch made or changed. An unchanged one can still be looked up."""
 
-    unchanged: Mapping[str, Callable[[], Array]] = {}
+    def __init__(
+        self, arrays: Any = (), unchanged: Mapping[str, Callable[[], Array]] | None = None
+    ) -> None:
+        super().__init__(arrays)
+        self.unchanged = unchanged or {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The way back to an unchanged array leads through the user's own objects.
+        unchanged = {name: partial(np.asarray, get()) for name, get in self.unchanged.items()}
+        return Outputs, (dict(self), unchanged)
 
     def __missing__(self, name: str) -> Array:
         return self.unchanged[name]().copy()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Run(Savable):
+class Run(Savable, Inspected):
     kernel_name: str
     device: Device
     ndrange: NDRange
@@ -50,16 +63,16 @@ class Run(Savable):
     comparison: Comparison | None = None
     check: Check | None = None
     watch: Watch | None = None
-    timeline: Timeline | None = None
-    traffic: Traffic | None = None
-    roofline: Roofline | None = None
-    code: Code | None = None
     launch: Launch | None = None
+    """The first of `schedule`."""
+    schedule: Schedule | None = None
     """What ran, with its inputs as they were then. None in a loaded result."""
     targets: dict[str, Any] = field(default_factory=dict)
     """The caller's own object behind each output that `--out` did not make."""
     plan: Any = None
     """What was asked for, which the explorer varies. None in a loaded result."""
+    in_flags: bool = True
+    """Its report names options as flags, not as keywords."""
 
     @property
     def ok(self) -> bool:

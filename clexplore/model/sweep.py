@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, Literal
 from clexplore.model import wording
 from clexplore.model.comparison import Comparison
 from clexplore.model.device import Device
-from clexplore.model.errors import BuildError, Error, KernelFault, KernelTimeout
+from clexplore.model.errors import Explanation
 from clexplore.model.launch import Launch
 from clexplore.model.presentable import Savable, views
 from clexplore.model.run import Outputs, Run
+from clexplore.model.schedule import Schedule
 from clexplore.model.timing import Event, Timing, Work
 
 if TYPE_CHECKING:
@@ -18,14 +19,6 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 Status = Literal["ok", "wrong", "illegal", "build-failed", "crashed", "timeout"]
-
-
-def status_of(error: Error) -> Status:
-    if isinstance(error, BuildError):
-        return "build-failed"
-    if isinstance(error, KernelTimeout):
-        return "timeout"
-    return "crashed" if isinstance(error, KernelFault) else "illegal"
 
 
 def value_text(value: object) -> str:
@@ -50,6 +43,8 @@ class Row:
     """With no `--expect`: its outputs are not those of most other rows."""
     work: Work = field(default_factory=Work)
     events: tuple[Event, ...] = ()
+    explanation: Explanation | None = None
+    """Of the error that is its reason."""
 
     @property
     def median_ns(self) -> float:
@@ -77,9 +72,10 @@ class Sweep(Savable):
     comparison: Comparison | None = None
     first: Run | None = None
     """The first configuration that ran correctly, with its outputs."""
-    best_launch: Launch | None = None
-    """The launch behind `best`, for timing it again. None in a loaded result."""
+    schedule: Schedule | None = None
+    """The one behind `best`, for timing it again. None in a loaded result."""
     plan: Any = None
+    in_flags: bool = True
 
     @property
     def rankings(self) -> list[list[Row]]:
@@ -97,6 +93,10 @@ class Sweep(Savable):
     def best(self) -> Row | None:
         """The fastest correct row; of the largest problem, if there are several."""
         return self.tied[0] if self.tied else None
+
+    @property
+    def best_launch(self) -> Launch | None:
+        return self.schedule.launches[0] if self.schedule else None
 
     @property
     def tied(self) -> list[Row]:

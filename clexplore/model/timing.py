@@ -55,11 +55,14 @@ class Timing:
         return found
 
 
+EventKind = Literal["upload", "kernel", "download", "copy", "fill"]
+
+
 @dataclass(frozen=True)
 class Event:
     """One command's four profiling stamps, on the device's clock."""
 
-    kind: Literal["upload", "kernel", "download"]
+    kind: EventKind
     name: str
     queued_ns: int
     submitted_ns: int

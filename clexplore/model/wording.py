@@ -13,6 +13,12 @@ def significant(value: float) -> str:
     return f"{rounded:,.{max(0, 2 - math.floor(math.log10(abs(rounded))))}f}"
 
 
+def plain_number(value: float) -> float:
+    """A number to type: six digits at most, and no `.0`."""
+    rounded = float(f"{value:g}")
+    return int(rounded) if rounded.is_integer() else rounded
+
+
 def duration(nanoseconds: float) -> str:
     for unit, scale in (("s", 1e9), ("ms", 1e6), ("µs", 1e3)):
         if abs(nanoseconds) >= scale * 0.9995:

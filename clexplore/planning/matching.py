@@ -1,6 +1,7 @@
 """Matches a plan with what was built: which kernel, which names, and what shape of launch."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from clexplore.binding import packing
@@ -9,9 +10,15 @@ from clexplore.binding.numbers import Misfit
 from clexplore.model import wording
 from clexplore.model.errors import ArgumentError, BuildError, OptionError
 from clexplore.model.ndrange import Shape
+from clexplore.model.plan import Plan
 from clexplore.model.program import Build
 from clexplore.model.signature import Parameter, Signature
-from clexplore.planning.plan import Plan
+from clexplore.model.spelling import spell
+from clexplore.planning.scope import MISSING
+
+
+class NoGlobalSize(OptionError):
+    """There is no `--global`, and the arrays do not imply one."""
 
 
 def choose_kernel(build: Build, name: str | None) -> Signature:
@@ -29,7 +36,25 @@ def choose_kernel(build: Build, name: str | None) -> Signature:
         if name is None
         else f"the source has no kernel {name}.{wording.did_you_mean(name, kernels)}"
     )
-    raise OptionError(problem, f"Choose with --kernel: {wording.listing(kernels, 'or')}.")
+    raise OptionError(problem, f"Choose with {spell('kernel')}: {wording.listing(kernels, 'or')}.")
+
+
+def inferred_size(values: Mapping[Parameter, Any]) -> tuple[Shape, str]:
+    """The global size that the arrays among the values imply, and a note that says so."""
+    shapes = {}
+    for parameter, value in values.items():
+        if value is MISSING and parameter.kind != "sampler":
+            raise NoGlobalSize(f"there is no global size, and {parameter.name} has no value.")
+        if parameter.kind in ("buffer", "image") and value is not None:
+            shapes[parameter.name] = element_shape(parameter, value)
+    distinct = set(shapes.values())
+    if len(distinct) != 1 or not 1 <= len(shape := distinct.pop()) <= 3:
+        found = ", ".join(f"{name} {shape}" for name, shape in shapes.items()) or "none"
+        raise NoGlobalSize(
+            f"there is no global size, and the arrays do not share one shape ({found})."
+        )
+    size = wording.shape_option(shape[::-1])
+    return shape[::-1], f"Inferred global size {size} from the shape of {wording.listing(shapes)}."
 
 
 def element_shape(parameter: Parameter, value: Any) -> Shape:
@@ -53,21 +78,17 @@ def element_shape(parameter: Parameter, value: Any) -> Shape:
 def check_names(plan: Plan, signature: Signature) -> None:
     """Options may name only the kernel's own parameters."""
     kinds = {parameter.name: parameter.kind for parameter in signature.parameters}
-    uses = {
-        "--arg": plan.args,
-        "--out": plan.outs,
-        "--expect": plan.expected,
-        "--show": plan.show,
-    }
+    uses = {"args": plan.args, "outs": plan.outs, "expect": dict(plan.expected), "show": plan.show}
     problems = []
-    for option, names in uses.items():
+    for field, names in uses.items():
         for name in names:
+            option = spell(field, name=name)
             if name not in kinds:
                 problems.append(
-                    f"{option} {name}: {signature.name} has no such parameter."
+                    f"{option}: {signature.name} has no such parameter."
                     f"{wording.did_you_mean(name, kinds)}"
                 )
-            elif option in ("--expect", "--show") and kinds[name] not in ("buffer", "image"):
-                problems.append(f"{option} {name}: only a __global array or an image has a result.")
+            elif field in ("expect", "show") and kinds[name] not in ("buffer", "image"):
+                problems.append(f"{option}: only a __global array or an image has a result.")
     if problems:
         raise ArgumentError(*problems, f"The kernel is {signature.declaration}.")

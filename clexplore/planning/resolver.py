@@ -1,10 +1,11 @@
-"""Turns a plan and a choice into a launch."""
+"""Turns a plan and a point into a schedule."""
 
-import copy
+import contextlib
 import math
 import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,41 +13,50 @@ import numpy as np
 from clexplore.binding.arguments import Binder, Bound, NewArray
 from clexplore.engine import discovery, programs
 from clexplore.model import wording
-from clexplore.model.errors import BuildError, OptionError
-from clexplore.model.launch import Launch
+from clexplore.model.device import Device
+from clexplore.model.errors import Error, OptionError
+from clexplore.model.formula import Formula, names_in
+from clexplore.model.launch import Launch, Memory
 from clexplore.model.legality import GroupRules, check_extent, check_launch
 from clexplore.model.ndrange import NDRange, Shape
+from clexplore.model.plan import OPTIONS, Plan
+from clexplore.model.point import DEVICE, NARROWED, PADDED, Point
 from clexplore.model.presentable import Presentable
 from clexplore.model.program import Build, Program
+from clexplore.model.schedule import Schedule
 from clexplore.model.signature import Parameter, Signature
+from clexplore.model.spelling import spell
 from clexplore.model.timing import Work
-from clexplore.planning.formula import Formula, c_text, names_in, plain_value
-from clexplore.planning.matching import check_names, choose_kernel, element_shape
-from clexplore.planning.plan import NARROWED, PADDED, Choice, Plan
+from clexplore.planning.matching import check_names, choose_kernel, inferred_size
 from clexplore.planning.scope import MISSING, Circular, Memo, Scope, spread_choices, to_shape
+from clexplore.planning.values import c_text, plain_value
 from clexplore.source.includes import assemble
 
 DEFAULT_TIMEOUT_S = 10.0
 
 
-class NoGlobalSize(OptionError):
-    """There is no `--global`, and the arrays do not imply one."""
-
-
 class Resolver:
-    """One plan on one device. It keeps the data that stays the same between choices."""
+    """One plan. It keeps the data that stays the same from one point to the next."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.device = discovery.select(plan.device)
-        self.binder = Binder(self.device)
         self.memo: Memo = {}
-        self.kernel_name = self.plan.kernel or "kernel"
-        """The real name, once any configuration has been built."""
+        self._binder = Binder(self.device)
         self._programs: dict[tuple[tuple[str, str], ...], Program] = {}
 
-    def at(self, choice: Choice) -> "Configuration":
-        return Configuration(self, choice)
+    def at(self, point: Mapping[str, Any]) -> "Configuration":
+        return Configuration(self, Point(point))
+
+    def binder(self, device: Device) -> Binder:
+        if self._binder.device != device:
+            self._binder = Binder(device)
+        return self._binder
+
+    @property
+    def memories(self) -> set[Memory]:
+        """Those that the next point may use again."""
+        return self._binder.memories
 
     def program(self, macros: dict[str, str]) -> Program:
         key, plan = tuple(macros.items()), self.plan
@@ -59,66 +69,72 @@ class Resolver:
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
-    """A launch, with the way back from its arguments to the user's values."""
+    """A schedule, with the way back from its arguments to the user's values."""
 
-    launch: Launch
+    schedule: Schedule
     bound: dict[str, Bound]
+    build: Build
+    is_new_build: bool
+    work: Work
+    notes: tuple[str, ...]
+
+    @property
+    def launch(self) -> Launch:
+        return self.schedule.launches[0]
 
 
 class Configuration:
-    """The plan under one choice. Each part is worked out when it is first asked for."""
+    """The plan at one point. Each part is worked out once, when it is first asked for."""
 
-    def __init__(self, resolver: Resolver, choice: Choice) -> None:
-        self.resolver = resolver
-        self.plan = resolver.plan
-        self.choice = choice
-        self.notes: list[str] = []
-        self.built_now = False
-        self.pad = bool(choice.get(PADDED, self.plan.pad))
-        self._scope = Scope(self.plan, choice, resolver.memo)
+    def __init__(self, resolver: Resolver, point: Point) -> None:
+        self.resolver, self.plan, self.point = resolver, resolver.plan, point
+        self.device: Device = point.get(DEVICE, resolver.device)
+        self.pad = bool(point.get(PADDED, self.plan.pad))
+        self._notes: list[str] = []
+        self._is_new_build = False
+        self._scope = Scope(self.plan, point, resolver.memo)
 
     @property
     def scope(self) -> Scope:
         # Made anew each time: kept, it would form a cycle, and hold the arrays until a collection.
-        scope = copy.copy(self._scope)
-        scope.derived = {
+        derived = {
             "global_size": lambda: math.prod(self._sizes(self.pad).global_size),
             "local_size": lambda: math.prod(self.local_size() or ()),
             "num_groups": lambda: math.prod(self._sizes(True).num_groups or ()),
         }
-        return scope
+        return self._scope.deriving(derived)
 
-    @cached_property
     def program(self) -> Program:
         macros = {name: c_text(name, self.scope.named(name)) for name in self.plan.defines}
         return self.resolver.program(macros)
 
-    @cached_property
     def build(self) -> Build:
-        self.built_now = programs.remembered(self.resolver.device, self.program) is None
-        return programs.build(self.resolver.device, self.program)
+        def compute() -> Build:
+            self._is_new_build = programs.remembered(self.device, self.program()) is None
+            return programs.build(self.device, self.program())
 
-    @cached_property
+        return self._scope.once("the build", compute)
+
     def signature(self) -> Signature:
-        signature = choose_kernel(self.build, self.plan.kernel)
-        self.resolver.kernel_name = signature.name
-        return signature
+        return self._scope.once("the kernel", lambda: choose_kernel(self.build(), self.plan.kernel))
 
     @property
+    def built_kernel_name(self) -> str | None:
+        return getattr(self._scope.known("the kernel"), "name", None)
+
     def rules(self) -> GroupRules:
-        return GroupRules.of(self.resolver.device, self.signature, self.program)
+        return GroupRules.of(self.device, self.signature(), self.program())
 
     def global_size(self) -> Shape:
         """Before padding."""
 
         def compute() -> Shape:
-            if self.plan.global_size is None and "global" not in self.choice:
+            if self.plan.global_size is None and "global" not in self.point:
                 return self._inferred_global_size()
             value = self.scope.chosen("global", lambda: self._shapes(self.plan.global_size))
-            return to_shape(value, "--global")
+            return to_shape(value, spell("global_size"))
 
-        size: Shape = self.scope.once("--global", compute)
-        return size
+        return self.scope.once("global size", compute)
 
     def given_local_size(self) -> Shape | None:
         """As `--local` or the choice has it."""
@@ -129,60 +145,55 @@ class Configuration:
 
         def compute() -> Shape | None:
             value = self.scope.chosen("local", options)
-            return None if value is None else to_shape(value, "--local")
+            return None if value is None else to_shape(value, spell("local_size"))
 
-        size: Shape | None = self.scope.once("--local", compute)
-        return size
+        return self.scope.once("given local size", compute)
 
     def local_size(self) -> Shape | None:
         """None leaves it to the runtime."""
-        size: Shape | None = self.scope.once(
+        return self.scope.once(
             "local size", lambda: self.given_local_size() or self._picked_local_size()
         )
-        return size
 
-    @cached_property
     def ndrange(self) -> NDRange:
-        offset = self.scope.evaluate(self.plan.offset)
-        # The global size comes first, so that its expression may use a picked local size.
-        return NDRange.of(
-            self._launched_size(),
-            self.local_size(),
-            None if offset is None else to_shape(offset, "--offset"),
-            self.pad,
-        )
+        def compute() -> NDRange:
+            # The global size comes first, so that its expression may use a picked local size.
+            size = self._launched_size()
+            return NDRange.of(size, self.local_size(), self.scope.shape("offset"), self.pad)
 
-    @cached_property
-    def prepared(self) -> Prepared:
+        return self._scope.once("the range", compute)
+
+    def prepare(self) -> Prepared:
         """Raises the Error that keeps this configuration from launching."""
         if condition := self.excluded_by():
             raise OptionError(f"{condition} is false for this configuration.")
-        check_launch(self.unchecked.launch)
-        return self.unchecked
+        check_launch(self.bind().launch)
+        return self.bind()
 
-    @cached_property
-    def unchecked(self) -> Prepared:
+    def bind(self) -> Prepared:
         """With its arguments bound, but perhaps over a limit."""
-        signature = self.signature
+        return self._scope.once("the binding", self._bind)
+
+    def _bind(self) -> Prepared:
+        signature, scope = self.signature(), self.scope
         check_names(self.plan, signature)
-        check_extent(self.ndrange, self.resolver.device)
-        if self.ndrange.local_size and min(self.ndrange.local_size, default=0) < 1:
-            self.rules.check(self.ndrange)
+        check_extent(ndrange := self.ndrange(), self.device)
+        if ndrange.local_size and min(ndrange.local_size, default=0) < 1:
+            self.rules().check(ndrange)
         values = {p.name: self.value(p) for p in signature.parameters}
         given = {name: value for name, value in values.items() if value is not MISSING}
-        bound = self.resolver.binder.bind(signature, given, self.scope.known_names())
-        timeout_s = self.scope.number(self.plan.timeout, "--timeout", least=0.001)
-        launch = Launch(
-            self.resolver.device,
-            self.program,
-            signature,
-            self.ndrange,
-            tuple(each.argument for each in bound),
-            timeout_s or DEFAULT_TIMEOUT_S,
+        bound = self.resolver.binder(self.device).bind(signature, given, scope.known_names())
+        arguments = tuple(each.argument for each in bound)
+        timeout_s, program = scope.number("timeout") or DEFAULT_TIMEOUT_S, self.program()
+        notes = [*self._notes, *program.notes, *(each.note for each in bound if each.note)]
+        return Prepared(
+            Schedule.of(Launch(self.device, program, signature, ndrange, arguments, timeout_s)),
+            {each.parameter.name: each for each in bound},
+            self.build(),
+            self._is_new_build,
+            Work(scope.number("bytes"), scope.number("flops")),
+            (*notes, *self._shadow_notes()),
         )
-        self.notes += [*self.program.notes, *(each.note for each in bound if each.note)]
-        self.notes += self._shadow_notes()
-        return Prepared(launch, {each.parameter.name: each for each in bound})
 
     def excluded_by(self) -> Formula | None:
         """The first `--where` condition that is false."""
@@ -196,9 +207,10 @@ class Configuration:
 
     def output_shape(self, name: str) -> Shape:
         shape = self.scope.evaluate(self.plan.outs[name])
-        size = self.global_size()[::-1] if shape is None else to_shape(shape, f"--out {name}")
+        option = spell("outs", name=name)
+        size = self.global_size()[::-1] if shape is None else to_shape(shape, option)
         if min(size, default=1) < 0:
-            raise OptionError(f"--out {name} has the negative shape {size}.")
+            raise OptionError(f"{option} has the negative shape {size}.")
         return size
 
     def value(self, parameter: Parameter) -> Any:
@@ -212,45 +224,39 @@ class Configuration:
             return self.scope.named(name)
         return plan.variables.get(name, MISSING)
 
-    @property
     def params(self) -> dict[str, Any]:
         """The sizes and every `-D` and `--let` name, as far as they can be worked out."""
-        getters = {"global": self.global_size, "local": self.given_local_size}
-        params = {}
-        for name in (*getters, *self.plan.defines, *self.plan.lets):
-            try:
-                params[name] = plain_value(
-                    getters[name]() if name in getters else self.scope.named(name)
-                )
-            except (OptionError, BuildError):
-                params[name] = None
-        if "ndrange" in vars(self):
-            params["local"] = self.ndrange.local_size
+        ndrange, names = self._scope.known("the range"), (*self.plan.defines, *self.plan.lets)
+        getters: dict[str, Callable[[], Any]] = {
+            "global": self.global_size,
+            "local": self.local_size if ndrange else self.given_local_size,
+            **{name: partial(self.scope.named, name) for name in names},
+        }
+        params = dict.fromkeys(getters)
+        for name, get in getters.items():
+            with contextlib.suppress(Error):
+                params[name] = plain_value(get())
         return params
 
-    @property
     def kept_plan(self) -> Plan:
         """The plan for a result to hold: on this device, and with only the variables it uses."""
         plan = self.plan
         # Other choices of macros may give other parameters, so any word of the source counts.
-        read, words = plan.names_read, set(re.findall(r"\w+", self.program.text)) - set(plan.outs)
+        words = set(re.findall(r"\w+", self.program().text)) - set(plan.outs)
+        read = plan.names_read
         variables = {
             name: value
             for name, value in plan.variables.items()
             # An earlier result that shares a name with a C variable would keep all its forebears.
             if name in read or (name in words and not isinstance(value, Presentable))
         }
-        return replace(plan, device=self.resolver.device, variables=variables)
-
-    @property
-    def work(self) -> Work:
-        number = self.scope.number
-        return Work(number(self.plan.bytes, "--bytes"), number(self.plan.flops, "--flops"))
+        return replace(plan, device=self.device, variables=variables)
 
     def _shadow_notes(self) -> list[str]:
         plan = self.plan
         return [
-            f"Outside --expect, {name} means the variable, not its --arg. --let sets both."
+            f"Outside {spell('expect')}, {name} means the variable, not its {spell('args')}. "
+            f"{spell('lets')} sets both."
             for name in plan.args
             if isinstance(plan.variables.get(name), np.ndarray)
             and name not in {*plan.lets, *names_in(plan.args[name])}
@@ -261,66 +267,52 @@ class Configuration:
         return spread_choices(self.scope.evaluate(given))
 
     def _launched_size(self) -> Shape:
-        size: Shape = self.choice.get(NARROWED) or self.global_size()
+        size: Shape = self.point.get(NARROWED) or self.global_size()
         return size
 
     def _sizes(self, with_local: bool) -> NDRange:
         size, local = self._launched_size(), self.local_size() if with_local else None
         ndrange = NDRange.of(size, local, pad=self.pad)
         if local and (len(local) != len(size) or min(local) < 1):
-            self.rules.check(ndrange)
+            self.rules().check(ndrange)
         return ndrange
 
     def _sensible_sizes(self) -> list[Shape]:
-        device, size = self.resolver.device, self.global_size()
+        device, size = self.device, self.global_size()
         check_extent(NDRange.of(size), device)
-        if self.plan.defines and "reqd_work_group_size" not in self.program.text:
+        if self.plan.defines and "reqd_work_group_size" not in self.program().text:
             # Listing a sweep should not wait for a build of every set of macros.
             limit = device.max_work_group_size
             rules = GroupRules(device, Signature("", (), limit, limit, 1, None, 0, 0))
         else:
-            rules = self.rules
+            rules = self.rules()
         return rules.sensible(size, self.pad)
 
     def _picked_local_size(self) -> Shape | None:
-        reason = self.plan.needs_groups
-        if not reason and not self.signature.required_local_size:
+        plan, is_required = self.plan, self.signature().required_local_size
+        read = plan.names_read & {"local_size", "num_groups"} - {*plan.lets, *plan.defines}
+        options = [spell(n) for n, each in OPTIONS.items() if each.needs_groups and plan.has(n)]
+        if not (reasons := [*options, *read]) and not is_required:
             return None
         try:
             size = self.global_size()
-        except Circular:  # --global is written in terms of local_size.
+        except Circular:  # The global size is written in terms of local_size.
             size = (2**20,)
-        check_extent(NDRange.of(size), self.resolver.device)
-        picked = self.rules.pick(size, self.pad)
-        why = (
-            "the kernel requires it"
-            if self.signature.required_local_size
-            else f"{reason} needs one"
-        )
-        self.notes.append(f"Picked local size {wording.shape_option(picked)}, because {why}.")
+        check_extent(NDRange.of(size), self.device)
+        picked = self.rules().pick(size, self.pad)
+        why = "the kernel requires it" if is_required else f"{reasons[0]} needs one"
+        self._notes.append(f"Picked local size {wording.shape_option(picked)}, because {why}.")
         return picked
 
     def _inferred_global_size(self) -> Shape:
-        shapes = {}
-        for parameter in self.signature.parameters:
-            is_array = parameter.kind in ("buffer", "image")
-            if parameter.name in self.plan.outs and self.plan.outs[parameter.name] is None:
-                continue
-            if parameter.name in self.plan.args and not is_array:
-                continue
-            value = self.value(parameter)
-            if value is MISSING and parameter.kind != "sampler":
-                raise NoGlobalSize(f"there is no global size, and {parameter.name} has no value.")
-            if is_array and value is not None:
-                shapes[parameter.name] = element_shape(parameter, value)
-        distinct = set(shapes.values())
-        if len(distinct) != 1 or not 1 <= len(shape := distinct.pop()) <= 3:
-            found = ", ".join(f"{name} {shape}" for name, shape in shapes.items()) or "none"
-            raise NoGlobalSize(
-                f"there is no global size, and the arrays do not share one shape ({found})."
-            )
-        self.notes.append(
-            f"Inferred global size {wording.shape_option(shape[::-1])} "
-            f"from the shape of {wording.listing(shapes)}."
-        )
-        return shape[::-1]
+        """From all that does not itself follow from the global size."""
+        plan = self.plan
+        values = {
+            parameter: self.value(parameter)
+            for parameter in self.signature().parameters
+            if plan.outs.get(parameter.name, ()) is not None
+            and (parameter.name not in plan.args or parameter.kind in ("buffer", "image"))
+        }
+        size, note = inferred_size(values)
+        self._notes.append(note)
+        return size

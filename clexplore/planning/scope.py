@@ -1,26 +1,32 @@
 """Evaluates a plan's names for one choice, each when it is first needed."""
 
+import copy
 import math
 import numbers
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from clexplore.model import wording
 from clexplore.model.errors import Error, OptionError
+from clexplore.model.formula import Formula, is_choices
 from clexplore.model.ndrange import Shape
+from clexplore.model.plan import OPTIONS, Plan
+from clexplore.model.point import Nth, Point
+from clexplore.model.spelling import spell
+from clexplore.model.sweep import value_text
 from clexplore.model.types import Array
-from clexplore.planning.formula import Formula, is_choices
-from clexplore.planning.plan import Choice, Plan
+from clexplore.planning.values import plain_value
 
 Memo = dict[Formula, tuple[dict[str, Any], Any]]
 """Each formula's latest inputs and result."""
 
 MISSING: Any = object()
+Value = TypeVar("Value")
 
 
 @dataclass
@@ -30,23 +36,48 @@ class Undecided(Exception):
     axis: str
     options: Sequence[Any]
 
+    @property
+    def picks(self) -> Sequence[Any]:
+        """The options as a point holds them."""
+        if isinstance(self.options, range):
+            return self.options
+        seen: dict[object, Any] = {}
+        for index, value in enumerate(self.options):
+            if not _is_plain(value) or (type(value), value) in seen:
+                value = Nth(index, value_text(plain_value(value)))
+            seen[type(value), value] = value
+        return list(seen.values())
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_plain, value))
+    return value is None or (isinstance(value, int | float | str | np.number) and value == value)
+
 
 class Circular(Exception):
     """A name is needed to compute itself."""
 
 
 class Scope:
-    """`derived` gives further names, such as `local_size`, that the caller computes."""
-
-    def __init__(self, plan: Plan, choice: Choice, memo: Memo) -> None:
-        self.plan = plan
-        self.choice = choice
-        self.derived: dict[str, Callable[[], Any]] = {}
-        self._memo = memo
+    def __init__(self, plan: Plan, point: Point | None = None, memo: Memo | None = None) -> None:
+        self.plan, self.point = plan, point or Point()
+        self.derived: Mapping[str, Callable[[], Any]] = {}
+        self._memo = {} if memo is None else memo
         self._values: dict[str, Any] = {}
         self._open: set[str] = set()
 
-    def once(self, key: str, compute: Callable[[], Any]) -> Any:
+    def deriving(self, derived: Mapping[str, Callable[[], Any]]) -> "Scope":
+        """A view of this scope with further names, such as `local_size`."""
+        scope = copy.copy(self)
+        scope.derived = derived
+        return scope
+
+    def known(self, key: str) -> Any:
+        """What `once` has computed, or None."""
+        return self._values.get(key)
+
+    def once(self, key: str, compute: Callable[[], Value]) -> Value:
         if key not in self._values:
             if key in self._open:
                 raise Circular
@@ -55,13 +86,18 @@ class Scope:
                 self._values[key] = compute()
             finally:
                 self._open.discard(key)
-        return self._values[key]
+        return cast("Value", self._values[key])
 
     def chosen(self, axis: str, options: Callable[[], Any]) -> Any:
         """The choice made for an axis, or else its value, which must then be a single one."""
-        if axis in self.choice:
-            return self.choice[axis]
+        picked = self.point.get(axis)
+        if axis in self.point and not isinstance(picked, Nth):
+            return picked
         value = options()
+        if picked and picked.index >= len(value):
+            raise OptionError(f"{axis} has only {wording.count(len(value), 'choice')} here.")
+        if picked:
+            return value[picked.index]
         if not is_choices(value):
             return value
         if not value:
@@ -74,7 +110,7 @@ class Scope:
         return self.once(name, lambda: self.chosen(name, lambda: self.evaluate(given)))
 
     def argument(self, name: str) -> Any:
-        return self.once(f"--arg {name}", lambda: self.evaluate(self.plan.args[name]))
+        return self.once(f"argument {name}", lambda: self.evaluate(self.plan.args[name]))
 
     def lookup(self, name: str) -> Any:
         """A name's value, or MISSING. Within its own definition, a name means the outer one."""
@@ -122,23 +158,26 @@ class Scope:
         self._memo[given] = (inputs, result)
         return result
 
-    def number(self, given: Any, option: str, least: float = 0) -> float | None:
-        """A finite number of at least `least`, or None if the option was not given."""
-        if given is None:
+    def number(self, field: str) -> float | None:
+        """An option's finite value, or None if it was not given."""
+        if not self.plan.has(field):
             return None
-        value = self.evaluate(given)
-        if (
-            not isinstance(value, int | float | np.integer | np.floating)
-            or not least <= value < 1e300
-        ):
-            raise OptionError(f"{option} needs a number, {least:g} or more, not {_brief(value)}.")
+        value, least = self.evaluate(getattr(self.plan, field)), OPTIONS[field].least
+        if not isinstance(value, numbers.Real) or not least <= value < 1e300:  # type: ignore[operator]
+            raise OptionError(
+                f"{spell(field)} needs a number, {least:g} or more, not {_brief(value)}."
+            )
         return float(value)
 
-    def count(self, given: Any, option: str) -> int | None:
-        value = self.number(given, option, least=1)
+    def count(self, field: str) -> int | None:
+        value = self.number(field)
         if value is not None and not value.is_integer():
-            raise OptionError(f"{option} needs a whole number, not {value}.")
+            raise OptionError(f"{spell(field)} needs a whole number, not {value}.")
         return None if value is None else int(value)
+
+    def shape(self, field: str) -> Shape | None:
+        value = self.evaluate(getattr(self.plan, field))
+        return None if value is None else to_shape(value, spell(field))
 
     def known_names(self) -> list[str]:
         plan = self.plan
@@ -154,7 +193,7 @@ class Scope:
         near = wording.did_you_mean(name, [*self.known_names(), *self.derived])
         return OptionError(
             f"{formula} uses {name}, which is not defined.{near}",
-            f"Run the cell that defines it, or add --let {name}=...",
+            f"Run the cell that defines it, or add {spell('lets', ..., name)}",
         )
 
 
@@ -171,10 +210,8 @@ def _compute_untouched(formula: Formula, inputs: dict[str, Any]) -> Any:
 
     try:
         return formula.compute(each_array(locked))
-    except ValueError as error:
-        if "read-only" not in str(error):
-            raise
-    return formula.compute(each_array(np.copy))
+    except ValueError:  # NumPy's error for a write; any other comes again.
+        return formula.compute(each_array(np.copy))
 
 
 def _same_inputs(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:

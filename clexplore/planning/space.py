@@ -3,15 +3,16 @@
 import contextlib
 import math
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from clexplore.model.errors import Error, OptionError
-from clexplore.planning.plan import Choice
+from clexplore.model.point import Point
+from clexplore.model.spelling import spell
 from clexplore.planning.resolver import Configuration, Resolver
 from clexplore.planning.scope import Undecided
 
@@ -22,26 +23,26 @@ _MOST_TO_TRY = 32
 
 @dataclass(frozen=True)
 class Space:
-    choices: list[Choice]
-    axes: tuple[str, ...]
+    points: list[Point]
+    axes: tuple[str, ...] = ()
     """Empty if the plan has no choices."""
+    problem_axes: tuple[str, ...] = ()
+    """Those that change the job, as opposed to the way it is done."""
 
     def options(self, axis: str) -> list[Any]:
         """The values that an axis takes, in order, each once."""
-        found = {choice_key({axis: c[axis]}): c[axis] for c in self.choices if axis in c}
-        return list(found.values())
+        return [own[axis] for own in dict.fromkeys(p.only(axis) for p in self.points) if own]
 
-
-def choice_key(choice: Choice) -> tuple[Any, ...]:
-    """Hashable even where a choice is an array."""
-
-    def key(value: Any) -> Any:
-        return value if isinstance(value, int | float | str | np.number) else _tuple_key(value)
-
-    def _tuple_key(value: Any) -> Any:
-        return tuple(map(key, value)) if isinstance(value, tuple) else ("object", id(value))
-
-    return tuple((axis, key(choice[axis])) for axis in sorted(choice))
+    @cached_property
+    def problems(self) -> list[list[Point]]:
+        """The points that do the same job, the smallest job first."""
+        jobs: dict[Point, list[Point]] = {}
+        for point in self.points:
+            jobs.setdefault(point.only(*sorted(self.problem_axes)), []).append(point)
+        try:
+            return [jobs[job] for job in sorted(jobs, key=lambda job: tuple(job.values()))]
+        except TypeError:  # Choices of mixed types keep their given order.
+            return list(jobs.values())
 
 
 def _decide(configuration: Configuration, sizes_only: bool = False) -> None:
@@ -57,68 +58,69 @@ def _decide(configuration: Configuration, sizes_only: bool = False) -> None:
             step()
 
 
-def first_choice(
-    resolver: Resolver, given: Choice | None = None, sizes_only: bool = False
-) -> Choice:
+def first_point(
+    resolver: Resolver, given: Mapping[str, Any] | None = None, sizes_only: bool = False
+) -> Point:
     """`given`, completed with the first value of every other axis, or of those the sizes need."""
-    choice = dict(given or {})
+    point = Point(given)
     while True:
         try:
-            _decide(resolver.at(choice), sizes_only)
+            _decide(resolver.at(point), sizes_only)
         except Undecided as undecided:
-            choice[undecided.axis] = undecided.options[0]
+            point |= {undecided.axis: undecided.picks[0]}
         else:
-            return choice
+            return point
 
 
 def explore_space(resolver: Resolver) -> Space:
     """Choices may depend on one another, so they are found by walking, not by a product."""
     axes: dict[str, None] = {}
 
-    choices = []
-    for choice in _walk(resolver, {}, 1, axes):
-        choices.append(choice)
-        if len(choices) > MAX_CONFIGURATIONS:
+    points = []
+    for point in _walk(resolver, Point(), 1, axes):
+        points.append(point)
+        if len(points) > MAX_CONFIGURATIONS:
             raise _too_many()
-    if not choices:
-        raise OptionError("--where leaves no configuration to run.", "Loosen the condition.")
-    return Space(choices, tuple(axes))
+    if not points:
+        raise OptionError(
+            f"{spell('where')} leaves no configuration to run.", "Loosen the condition."
+        )
+    space = Space(points, tuple(axes))
+    return replace(space, problem_axes=_problem_axes(resolver, space))
 
 
-def _walk(
-    resolver: Resolver, choice: Choice, breadth: int, axes: dict[str, None]
-) -> Iterator[Choice]:
-    """Every completion of the choice. The axes that it meets are added to `axes`."""
+def _walk(resolver: Resolver, point: Point, breadth: int, axes: dict[str, None]) -> Iterator[Point]:
+    """Every completion of the point. The axes that it meets are added to `axes`."""
     limit = _MAX_BEFORE_PRUNING if resolver.plan.where else MAX_CONFIGURATIONS
-    configuration = resolver.at(choice)
+    configuration = resolver.at(point)
     try:
         _decide(configuration)
     except Undecided as undecided:
-        axis, options = undecided.axis, undecided.options
+        axis, options = undecided.axis, undecided.picks
     else:
         if not configuration.excluded_by():
-            yield choice
+            yield point
         return
     axes[axis] = None
     breadth *= len(options[: limit + 1])
     if breadth > limit:
         raise _too_many()
     for option in options:
-        yield from _walk(resolver, {**choice, axis: option}, breadth, axes)
+        yield from _walk(resolver, point | {axis: option}, breadth, axes)
 
 
 def _too_many() -> OptionError:
     return OptionError(
         f"the sweep has more than {MAX_CONFIGURATIONS:,} configurations, which is the limit.",
-        f"Give fewer choices, or prune up to {_MAX_BEFORE_PRUNING:,} with --where.",
+        f"Give fewer choices, or prune up to {_MAX_BEFORE_PRUNING:,} with {spell('where')}.",
     )
 
 
-def problem_axes(resolver: Resolver, space: Space) -> tuple[str, ...]:
-    """The axes that change the job, as opposed to the way it is done.
+def _problem_axes(resolver: Resolver, space: Space) -> tuple[str, ...]:
+    """`--global` and `--let` set the job, and `--local` and `-D` the way.
 
-    `--global` and `--let` set the job, and `--local` and `-D` the way. But a `--let` that
-    `--local` or a macro uses is a way, and whatever changes the amount of data is a job.
+    But a `--let` that `--local` or a macro uses is a way, and whatever changes the amount of data
+    is a job.
     """
     plan = resolver.plan
     tuning = plan.depends(plan.local_size) | plan.depends(plan.defines)
@@ -128,7 +130,7 @@ def problem_axes(resolver: Resolver, space: Space) -> tuple[str, ...]:
     words = set(re.findall(r"\w+", plan.source.text)) - {*plan.args, *plan.lets, *plan.outs}
 
     def elements(axis: str, value: Any) -> int:
-        configuration = resolver.at({**space.choices[0], axis: value})
+        configuration = resolver.at({**space.points[0], axis: value})
         scope = configuration.scope
         try:
             values = [*map(scope.argument, plan.args), *map(scope.named, plan.lets)]
@@ -155,11 +157,11 @@ def problem_axes(resolver: Resolver, space: Space) -> tuple[str, ...]:
 def legal_ones(resolver: Resolver, space: Space) -> Iterator[Configuration]:
     """The first configurations that can be launched; or else the very first, which says why not."""
     has_found = False
-    for configuration in map(resolver.at, space.choices[:_MOST_TO_TRY]):
+    for configuration in map(resolver.at, space.points[:_MOST_TO_TRY]):
         try:
-            has_found = bool(configuration.prepared)
+            has_found = bool(configuration.prepare())
         except Error:
             continue
         yield configuration
     if not has_found:
-        yield resolver.at(space.choices[0])
+        yield resolver.at(space.points[0])

@@ -6,12 +6,14 @@ space, and driver caches can miss an edited header.
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
 from clexplore.model.errors import BuildError, OptionError
 from clexplore.model.program import Program, Source
+from clexplore.model.spelling import spell
 from clexplore.source.cleaning import (
     MAX_SOURCE_BYTES,
     mend,
@@ -46,7 +48,8 @@ def assemble(
     for folder in folders:
         if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises on an overlong name)
             raise OptionError(
-                f"-I {folder}: there is no such folder.", f"A relative path starts at {Path.cwd()}."
+                f"{spell('include_dirs', str(folder))}: there is no such folder.",
+                f"A relative path starts at {Path.cwd()}.",
             )
     text = _Text([*folders, *option_dirs, *_pyopencl_headers()], dict(defines or {}))
     for name, value in text.defines.items():
@@ -60,6 +63,13 @@ def assemble(
         text.add("", None)
     text.paste(source, ())
     return Program("\n".join(text.lines), tuple(options), tuple(text.origins), tuple(text.notes))
+
+
+def split_build_options(options: str | Iterable[str]) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(options) if isinstance(options, str) else options)
+    except ValueError as error:
+        raise BuildError(f"cannot read the build options {options!r}: {error}.") from None
 
 
 def _split_include_options(options: Sequence[str]) -> tuple[list[str], list[Path]]:

@@ -7,6 +7,7 @@ from clexplore.model import wording
 from clexplore.model.device import Device
 from clexplore.model.errors import BuildError
 from clexplore.model.program import Diagnostic, Excerpt, Program
+from clexplore.model.spelling import spell
 from clexplore.source.cleaning import without_comments
 from clexplore.source.includes import MISSING_INCLUDE
 
@@ -77,7 +78,7 @@ def _excerpt(program: Program, line: int, byte_column: int) -> Excerpt | None:
 def _hint(message: str, excerpt: Excerpt | None, device: Device) -> str:
     macro = re.search(r"(?:identifier|unknown type name) '(?!CLK?_)([A-Z][A-Z\d_]*)'", message)
     if macro:
-        return f"If {macro[1]} is a macro, define it: -D {macro[1]}=..."
+        return f"If {macro[1]} is a macro, define it: {spell('defines', ..., macro[1])}"
     if "kernel parameter" in message or "cannot have argument whose type" in message:
         if "bool" in message.lower():
             return "Use int or uchar: the size of bool differs between devices."
@@ -92,7 +93,8 @@ def _hint(message: str, excerpt: Excerpt | None, device: Device) -> str:
     if "pointer arguments to kernel functions must" in message:
         return "Write __global before the parameter's type."
     if message.startswith(MISSING_INCLUDE):
-        return "Name its folder with -I DIR. OpenCL C has no standard headers such as stdio.h."
+        folder = spell("include_dirs", "DIR")
+        return f"Name its folder with {folder}. OpenCL C has no standard headers such as stdio.h."
     if excerpt and excerpt.column:
         character = excerpt.text[excerpt.column - 1 : excerpt.column]
         if not character.isascii():
@@ -115,7 +117,9 @@ def build_error(log: str, program: Program, device: Device) -> BuildError:
             hints.add(error.hint)
         if len(errors) > _MOST_SHOWN:
             lines.append(f"… and {wording.count(len(errors) - _MOST_SHOWN, 'more error')}.")
-        return BuildError(*lines)
+        first = errors[0]
+        place = f"{first.excerpt.place}: " if first.excerpt else ""
+        return BuildError(*lines, gist=place + first.message, log=log)
     if shared := re.search(r"too much shared data \((0x\w+) bytes", log):
         return BuildError(
             f"each group needs __local memory of {wording.byte_size(int(shared[1], 16))}, "
@@ -124,7 +128,8 @@ def build_error(log: str, program: Program, device: Device) -> BuildError:
         )
     said = [_TEMPORARY_PATH.sub("source", s) for s in log.splitlines() if not _NOISE.search(s)]
     if re.search(r"build option|unknown argument|command line argument", log, re.IGNORECASE):
-        said.append(f"The build options were: {' '.join(program.options)}. Check -o.")
+        options = " ".join(program.options)
+        said.append(f"The build options were: {options}. Check {spell('build_options')}.")
     return BuildError(f"the build failed on {device.label}.", *said[:20])
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from clexplore.model.comparison import Comparison
 from clexplore.model.device import Device, DeviceList
 from clexplore.model.run import Run
+from clexplore.model.spelling import spelled
 from clexplore.model.sweep import Sweep
 from clexplore.views import comparison, devices, render, run, signature, sweep
 from clexplore.views.blocks import Block
@@ -23,7 +24,6 @@ _REPORTS: dict[type, Any] = {
 }
 # What results' methods call through `model.presentable`; each loads a library of its own.
 _ON_DEMAND = {
-    "save": "storage",
     "script": "scripts",
     "figure": "figures",
     **dict.fromkeys(["chrome_trace", "csv_text", "data_frame"], "export"),
@@ -31,7 +31,8 @@ _ON_DEMAND = {
 
 
 def report(result: object) -> list[Block]:
-    return list(_REPORTS[type(result)](result))
+    with spelled(getattr(result, "in_flags", True)):
+        return list(_REPORTS[type(result)](result))
 
 
 def text(result: object) -> str:

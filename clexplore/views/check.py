@@ -9,6 +9,7 @@ from markupsafe import Markup
 from clexplore.model import wording
 from clexplore.model.check import Check, Coverage, Fault
 from clexplore.model.ndrange import Shape
+from clexplore.model.spelling import spell
 from clexplore.views import svg
 from clexplore.views.blocks import Block, Facts, Listing, Message, Picture, Tone
 
@@ -46,8 +47,7 @@ def error_lines(replay: Check | None) -> Iterator[str]:
     for finding in replay.findings[:_IN_AN_ERROR] if replay else ():
         yield f"The simulator shows: {finding.message}"
         yield from (line for excerpt in finding.excerpts for line in excerpt.listing())
-        # The error has said as much of padding already.
-        yield from [] if finding.remedy.startswith("--pad") else [finding.remedy]
+        yield finding.remedy
     if replay and not replay.faults:
         extent = _extent(replay, replay.coverage[0])
         yield f"A replay in the simulator found no cause in {extent}."
@@ -58,14 +58,14 @@ def _clean_message(check: Check) -> Message:
         text = "replay in the simulator found no fault, so look at the arithmetic first."
         if check.is_complete:
             return Message("note", f"A {text}")
-        return Message("note", f"A partial {text} --check simulates more groups.")
+        return Message("note", f"A partial {text} {spell('check')} simulates more groups.")
     if check.is_complete:
         return Message("good", "The simulator ran every work-item, and found no fault.")
     return Message(
         "warn",
         "This check is partial: it found no fault in the groups that it ran, and says nothing "
         "of the others.",
-        "For a complete check, use a smaller problem, or a larger --budget.",
+        f"For a complete check, use a smaller problem, or a larger {spell('budget')}.",
     )
 
 

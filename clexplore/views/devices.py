@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from clexplore.engine.runtimes import runtime_install_lines
 from clexplore.model import wording
 from clexplore.model.device import Device, DeviceList
+from clexplore.model.spelling import spell
 from clexplore.views.blocks import Block, Facts, Header, Message, Preformatted, Table
 
 
@@ -36,7 +37,7 @@ def one(device: Device) -> Iterator[Block]:
 
 
 def listing(devices: DeviceList) -> Iterator[Block]:
-    yield Header("OpenCL devices", "choose one with --device or %cldevice")
+    yield Header("OpenCL devices", f"choose one with {spell('device')} or %cldevice")
     if devices:
         columns = [limits(device) for device in devices]
         names = [

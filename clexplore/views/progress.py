@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from clexplore.measure.sweep import Progress
+from clexplore.model.progress import Progress
 from clexplore.views import render
 from clexplore.views.blocks import Gauge, Gauges
 

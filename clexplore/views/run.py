@@ -32,7 +32,7 @@ _STOPPED = {
     "tight": "sampled until it was tight",
     "budget": "sampled until the time budget ended",
     "cap": "sampled up to the most launches allowed",
-    "repeat": "launches set by --repeat",
+    "repeat": "as many launches as were asked for",
     "dropped": "dropped early as clearly slower",
 }
 

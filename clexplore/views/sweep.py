@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from clexplore.model import wording
+from clexplore.model.errors import Explanation
+from clexplore.model.spelling import spell
 from clexplore.model.sweep import Row, Sweep, value_text
 from clexplore.views import blocks, comparison, run, sweep_charts
 from clexplore.views.blocks import Block, Facts, Header, Message, Section, Stat, Stats, Table, Tone
@@ -136,14 +138,14 @@ def problems(sweep: Sweep) -> Iterator[Block]:
     kinds: dict[tuple[str, str], list[Row]] = {}
     for row in sorted(sweep.rows, key=lambda row: row.status == "illegal"):
         if row.status != "ok":
-            pattern = re.sub(r"\d[\d,.]*", "", row.reason.partition("\n")[0])
+            pattern = re.sub(r"\d[\d,.]*", "", _why(row).problem)
             kinds.setdefault((row.status, pattern), []).append(row)
     messages = []
     for first, *others in kinds.values():
         alike = f", and {len(others):,} more like it" if others else ""
         prefix = f"{first.label(sweep.axes)} ({first.status.replace('-', ' ')}{alike}): "
         tone: Tone = "warn" if first.status == "illegal" else "bad"
-        messages.append(failure_message(tone, prefix, first.reason))
+        messages.append(failure_message(tone, prefix, _why(first)))
     yield from messages[:_REASONS_SHOWN]
     if rest_of_them := messages[_REASONS_SHOWN:]:
         yield Section(wording.count(len(rest_of_them), "more reason"), rest_of_them[:100], True)
@@ -152,13 +154,17 @@ def problems(sweep: Sweep) -> Iterator[Block]:
             "warn",
             f"The rows do not all give the same outputs: at {differing[0].label(sweep.axes)}, "
             f"{differing[0].reason}.",
-            "Add --expect to find out which are right.",
+            f"Add {spell('expect')} to find out which are right.",
         )
 
 
-def failure_message(tone: Tone, prefix: str, reason: str) -> Message:
-    """An error's text in place: its first line, then its listing or its remedies."""
-    first, _, rest = reason.partition("\n")
-    if " | " in rest:
-        return Message(tone, prefix + first, details=[blocks.Preformatted(rest)])
-    return Message(tone, prefix + first, "\n".join(line.strip() for line in rest.splitlines()))
+def failure_message(tone: Tone, prefix: str, why: Explanation) -> Message:
+    """An error in place: its problem, then its listing or its remedies."""
+    rest = "\n".join(why.remedies)
+    if why.lists_source:
+        return Message(tone, prefix + why.problem, details=[blocks.Preformatted(rest)])
+    return Message(tone, prefix + why.problem, rest)
+
+
+def _why(row: Row) -> Explanation:
+    return row.explanation or Explanation(row.reason)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from clexplore.model import wording
 from clexplore.model.check import Step, Watch
+from clexplore.model.spelling import spell
 from clexplore.views.blocks import Block, Message, Section, Table, Tone
 
 _LONGEST_SOURCE = 64
@@ -41,7 +42,7 @@ def last_lines(watch: Watch, count: int = 8) -> list[str]:
     """For the message of an error, where there is no report."""
     steps = [f"  {step.excerpt.place}: {happening(step)}" for step in watch.steps[-count:]]
     if not steps:
-        return [f"--watch found nothing: {watch.failure}"] if watch.failure else []
+        return [f"{spell('watch')} found nothing: {watch.failure}"] if watch.failure else []
     return [f"The last steps of work-item {watch.work_item} in the simulator:", *steps]
 
 

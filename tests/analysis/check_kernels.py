@@ -21,7 +21,7 @@ def launch_of(source, device, args, global_size, local_size=None, build="", **op
     plan = Kernel(source, "k", device=device, options=build).plan(
         args, global_size, local_size, **options
     )
-    return Resolver(plan).at({}).prepared.launch
+    return Resolver(plan).at({}).prepare().launch
 
 
 @dataclass

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from clexplore import OptionError
 from clexplore.cell.reader import read, source_options
-from clexplore.cell.request import make_request
-from clexplore.cell.table import OPTIONS
+from clexplore.cell.values import make_plan
+from clexplore.model.plan import FLAGS
 from clexplore.model.program import Source
 from clexplore.planning.scope import Scope, Undecided
 
@@ -19,7 +19,7 @@ def pairs(*lines):
 
 
 def plan(line, **variables):
-    return make_request(read(line), SOURCE, variables).plan
+    return make_plan(read(line), SOURCE, variables)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_mistakes_say_what_to_type(line, words):
 @pytest.mark.parametrize("text", ["16x16", "16,16", "(16, 16)", "16 x 16", "n // 2, 16"])
 def test_shapes(text):
     made = plan(f"--global {text}", n=32)
-    assert Scope(made, {}, {}).evaluate(made.global_size) == (16, 16)
+    assert Scope(made).evaluate(made.global_size) == (16, 16)
 
 
 @pytest.mark.parametrize(
@@ -109,14 +109,14 @@ def test_shapes(text):
 )
 def test_a_macro_is_python_where_that_makes_sense_and_c_otherwise(text, value):
     try:
-        found = Scope(plan(f"-D {text}", n=32), {}, {}).named("X")
+        found = Scope(plan(f"-D {text}", n=32)).named("X")
     except Undecided as undecided:
         found = undecided.options
     assert found == value
 
 
 WORDS = [
-    *OPTIONS,
+    *FLAGS,
     *"()[]{}'\"=,#\\\n\0-",
     " ",
     " ",
@@ -135,7 +135,7 @@ WORDS = [
 @given(
     st.lists(st.sampled_from(WORDS) | st.text(max_size=3), max_size=14), st.sampled_from(["", " "])
 )
-def test_any_text_gives_a_request_or_an_option_error(words, separator):
+def test_any_text_gives_a_plan_or_an_option_error(words, separator):
     with contextlib.suppress(OptionError):
         text = separator.join(words)
-        assert make_request(read(text, *source_options(f"//%{text}")), SOURCE, {}).plan.source
+        assert make_plan(read(text, *source_options(f"//%{text}")), SOURCE, {}).source

@@ -1,3 +1,4 @@
+import re
 import sys
 from pathlib import Path
 
@@ -29,7 +30,8 @@ def test_selectors(cpu, simulator):
     assert discovery.select(found.index(simulator)) == discovery.select("oclgrind") == simulator
     assert discovery.select("CPU") == discovery.select(cpu.label) == cpu
     with pytest.raises(
-        DeviceError, match=rf"(?s)no device matches 'cpuu'. Did you mean cpu\?.*{cpu.name}"
+        DeviceError,
+        match=rf"(?s)no device matches 'cpuu'. Did you mean cpu\?.*{re.escape(cpu.name)}",
     ):
         discovery.select("cpuu")
 

@@ -62,7 +62,7 @@ def test_a_crash_costs_one_restart_and_leaks_nothing(cpu):
 
 
 def test_an_endless_loop_times_out(cpu):
-    with pytest.raises(KernelTimeout, match=r"after 0\.2 s.*\n.*--timeout"):
+    with pytest.raises(KernelTimeout, match=r"after 0\.2 s.*\n.*timeout=1.2"):
         launch(cpu, "spin", timeout=0.2)
     assert still_works(cpu)
 
@@ -165,7 +165,7 @@ def test_guard_zones_start_at_the_very_next_byte(cpu):
 
 
 def test_padding_without_a_guard_names_the_buffer(device):
-    with pytest.raises(KernelFault, match=r"x\[8\] to x\[15\].*\n.*--pad added 8 work-items"):
+    with pytest.raises(KernelFault, match=r"x\[8\] to x\[15\].*\n.*pad=True added 8 work-items"):
         launch(device, "bump", 8, 16, pad=True)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from clexplore import Kernel, OptionError
-from clexplore.engine import runtimes
+from clexplore.evaluation.evaluator import exclusive
 from tests.support import VADD, eventually
 
 A = np.arange(1000, dtype=np.float32)
@@ -100,7 +100,7 @@ def test_the_range_grows_where_the_data_does(opened):
         "kernel void k(global int *x) { x[get_global_id(0)] = 1; }", {}, 64, 8, out="x"
     )
     assert "work-items 1,024" in move(explorer, explorer.inputs.global_sliders[0], 1024)
-    assert explorer.exploration.attempt.outputs["x"].sum() == 1024
+    assert explorer.exploration.data.outputs["x"].sum() == 1024
 
 
 def test_an_illegal_choice_is_explained_and_the_switch_mends_it(vadd):
@@ -121,7 +121,7 @@ def test_wrong_crashing_and_endless_choices_leave_the_sliders_alive(opened):
     assert not x.any()
 
 
-def test_a_crashing_first_choice_does_not_keep_the_explorer_shut(notebook):
+def test_a_crashing_first_point_does_not_keep_the_explorer_shut(notebook):
     cell = notebook.ok("%%clkernel --global 16 --local [1, 8] --out x --explore" + MOODY)
     assert notebook["x"].tolist() == [1] * 16 and "segmentation fault" in cell.text
 
@@ -134,7 +134,7 @@ def test_the_latest_move_wins_even_over_an_endless_loop(opened, cpu):
     for size in (4, 8, 2, 4):
         slider.value = size
     assert "group size 16" in move(explorer, slider, 16)
-    assert explorer.exploration.point.row.status == "ok"
+    assert explorer.exploration.trial.status == "ok"
 
 
 def test_macros_and_sizes_become_controls(notebook):
@@ -147,7 +147,7 @@ def test_macros_and_sizes_become_controls(notebook):
     assert "group size 4 × 4 groups 2 × 2" in move(explorer, explorer.inputs.named["TS"], 1)
     assert [slider.value for slider in explorer.inputs.local_sliders] == [4, 4]
     assert "correct kernel time" in move(explorer, explorer.inputs.named["n"], 1)
-    assert explorer.exploration.attempt.outputs["o"].shape == (16, 16) != notebook["o"].shape
+    assert explorer.exploration.data.outputs["o"].shape == (16, 16) != notebook["o"].shape
     move(explorer, explorer.inputs.local_sliders[1], 1)
     notebook.ok(press(explorer, "line") + " --as run" + GRID)
     assert notebook["run"].ok and notebook["run"].ndrange.num_groups == (4, 16)
@@ -162,7 +162,7 @@ def test_macros_and_sizes_become_controls(notebook):
 def test_fill_in_sweeps_both_charts_and_can_be_cancelled(opened):
     source = "kernel void k(global int *x, int n) { x[get_global_id(0)] = n; }"
     explorer = opened(source, {"n": 8}, 8, 8, out="x", synchronous=False, repeat=6)
-    with runtimes.device_lock:
+    with exclusive():
         explorer.buttons["fill"].click()
         explorer.buttons["cancel"].click()
     assert explorer.wait(60) and len(points(explorer)) == 1
@@ -195,7 +195,8 @@ def test_the_device_picker(vadd, simulator):
 
 def test_check_and_the_tabs_work_on_the_current_choice(opened, simulator):
     explorer = opened("kernel void k(global int *x) {\n x[0]++; }", {}, 16, 4, out={"x": 1})
-    assert "line 2" in press(explorer, "check") and "✗ data race" in words(explorer.readout)
+    press(explorer, "check")
+    assert "line 2" in words(explorer.readout) and "✗ data race" in words(explorer.readout)
     assert "Working it out" in explorer.panes["timeline"].value
     explorer.tabs.selected_index = 1
     assert "4 groups" in words(explorer.panes["timeline"])

@@ -4,7 +4,7 @@ import pytest
 
 import clexplore
 from clexplore import ArgumentError, BuildError, KernelFault, OptionError
-from clexplore.cell.table import OPTIONS
+from clexplore.model.plan import FLAGS
 from tests.support import VADD, python
 
 BUMP = "\nkernel void bump(global float *x) { x[get_global_id(0)] += 1; }"
@@ -304,7 +304,7 @@ def test_devices(nb, simulator):
 
 def test_help_names_every_option(nb):
     help_text = nb.shell.object_inspect_text("%%clkernel")
-    assert all(flag in help_text for flag in OPTIONS)
+    assert all(flag in help_text for flag in FLAGS)
 
 
 @pytest.mark.parametrize(

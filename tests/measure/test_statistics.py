@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from clexplore.measure.interleaving import Interleaving, Rival
-from clexplore.measure.ordering import promising
 from clexplore.measure.statistics import median_interval
 from clexplore.measure.stopping import StoppingRule
 from clexplore.model.timing import Timing
@@ -105,10 +104,3 @@ def test_a_burst_of_noise_does_not_drop_a_good_runner():
 def test_repeat_gives_exactly_so_many_launches():
     rivals, tied = race([1e6, 9e6], 0, repeat=7)
     assert ([len(rival.pairs) for rival in rivals], tied) == ([7, 7], [0])
-
-
-def test_promising_configurations_come_first():
-    untried = [({"A": a, "B": b}, None) for a in (1, 2) for b in (3, 4)]
-    tried = [({"A": 1, "B": 0}, 100.0), ({"A": 2, "B": 0}, 10.0), ({"A": 0, "B": 3}, None)]
-    assert untried[promising(untried, tried, 1)[0]][0] == {"A": 2, "B": 4}
-    assert promising([({"local": n}, n) for n in (1, 256, 16)], [], 3) == [1, 2, 0]

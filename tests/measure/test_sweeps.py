@@ -8,9 +8,9 @@ import pytest
 import clexplore
 from clexplore import Kernel, OptionError
 from clexplore.engine import programs
-from clexplore.measure import precompile
 from clexplore.model import wording
 from clexplore.planning.resolver import Resolver
+from clexplore.tuning import precompile
 
 REDUCE = """
 kernel void total(global const float *x, global float *part, local float *t) {
@@ -154,8 +154,8 @@ def test_an_interrupt_keeps_the_rows_so_far(cpu):
 
 
 def test_helpers_compile_ahead_and_many_rows_race_in_heats(device, monkeypatch):
-    monkeypatch.setattr("clexplore.measure.sweep.helper_count", lambda *_: 2)
-    monkeypatch.setattr("clexplore.measure.sweep._HEAT_SIZE", 4)
+    monkeypatch.setattr("clexplore.tuning.sweeper.helper_count", lambda *_: 2)
+    monkeypatch.setattr("clexplore.tuning.sweeper._HEAT_SIZE", 4)
     source = "kernel void k(global int *x) { x[get_global_id(0)] = 6 / V; }"
     sweep = Kernel(source, defines={"V": [1, 2, "@", 3, 6, 5]}, device=device).sweep(
         {}, 8, 8, out="x", expect={"x": lambda V: 0 if V == "@" else 6 // V}, repeat=2
@@ -170,7 +170,7 @@ def test_a_helper_is_kept_for_the_next_sweep(cpu):
         resolver = Resolver(Kernel(BUMP, device=cpu).plan({}, 8, 8, out="x", defines={"V": value}))
         with precompile.Precompiler(cpu, 1) as compiler:
             compiler.start([resolver.at({})])
-        assert programs.remembered(cpu, resolver.at({}).program)
+        assert programs.remembered(cpu, resolver.at({}).program())
         return [worker.pid for worker in precompile.spare_compilers]
 
     first = helpers_after_compiling(101)

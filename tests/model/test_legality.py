@@ -25,7 +25,7 @@ def refusal(device, *sizes, source=COUNT, **options):
 def test_a_size_that_does_not_divide_names_the_rule_pad_and_divisors(cpu):
     assert refusal(cpu, 1000, 64).splitlines() == [
         "local size 64 does not divide global size 1000 in dimension 0.",
-        "  Add --pad to launch 1024 work-items (the kernel must then test i < n),",
+        "  Add pad=True to launch 1024 work-items (the kernel must then test i < n),",
         "  or use a local size that divides 1000: 40, 50, 100, 125.",
     ]
 
@@ -45,7 +45,7 @@ def test_too_large_a_group_is_set_against_the_limit(device):
         (((2, 2, 2, 2),), {}, "1, 2 or 3"),
         ((8, 0), {}, "1 or more"),
         ((8, 0), {"pad": True}, "1 or more"),
-        (((8, 8), 4), {}, "such as --local (8, 8)"),
+        (((8, 8), 4), {}, "such as local_size=(8, 8)"),
         (((8, 8), 4), {"pad": True}, "has 2 dimensions"),
         ((8,), {"offset": (1, 1)}, "for each dimension"),
         ((8,), {"offset": -1}, "0 or more"),

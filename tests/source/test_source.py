@@ -89,7 +89,10 @@ def test_include_rules(cpu, tmp_path):
     kernel void k(global int *x) { *x = a() + b() + cfloat_real(cfloat_new(4, 0)); }"""
     assert answer(Kernel(source, device=cpu, options=["-I", str(tmp_path)])) == 7
     message = build_error(cpu, source, include_dirs=tmp_path, defines={"NEVER": 1})
-    assert "line 6: error: cannot find the include file absent.h" in message and "-I DIR" in message
+    assert (
+        "line 6: error: cannot find the include file absent.h" in message
+        and 'include_dirs="DIR"' in message
+    )
 
 
 def test_limits_on_size_and_depth(tmp_path):
@@ -117,7 +120,7 @@ def test_an_error_is_shown_once_with_a_caret_and_no_path(device):
         "line 2: error: use of undeclared identifier 'TILE'",
         "     2 |     /* é */ x[0] = TILE;",
         "       |                    ^",
-        "  If TILE is a macro, define it: -D TILE=...",
+        '  If TILE is a macro, define it: defines={"TILE": ...}',
     ]
 
 
@@ -143,7 +146,7 @@ def test_common_mistakes_get_a_remedy(device, source, words):
 
 
 def test_a_bad_build_option_is_named(device):
-    assert "-cl-bogus. Check -o" in build_error(device, CLEAN, options="-cl-bogus")
+    assert "-cl-bogus. Check `options`" in build_error(device, CLEAN, options="-cl-bogus")
 
 
 def test_double_on_a_device_without_it_says_what_to_use(cpu):

@@ -16,7 +16,9 @@ from clexplore.model.check import Check, Coverage, Fault
 from clexplore.model.errors import Error
 from clexplore.model.findings import Finding
 from clexplore.model.launch import Launch
+from clexplore.model.legality import with_local_size
 from clexplore.model.ndrange import Shape
+from clexplore.model.spelling import spell
 
 DEFAULT_BUDGET_S = 5.0
 SUBJECTS: dict[Checker, str] = {
@@ -79,7 +81,7 @@ class _Search:
         suspects: Sequence[Shape] = (),
         first_only: bool = False,
     ) -> None:
-        self._launch = simulator.with_groups(launch)
+        self._launch = with_local_size(launch)
         self._budget_s, self._first_only = budget_s, first_only
         self._started = time.monotonic()
         ndrange = self._launch.ndrange
@@ -124,9 +126,11 @@ class _Search:
                 if keep_sampling:
                     self._sample()
                 faults = [*list(self._explained())[:_FAULTS_KEPT], *self._failures()]
-            except (Error, OSError) as error:
-                problem, _, remedy = str(error).partition("\n  ")
-                faults = [_not_checked(f"Nothing was checked: {problem}", remedy)]
+            except Error as error:
+                remedy = "\n  ".join(error.remedies)
+                faults = [_not_checked(f"Nothing was checked: {error.problem}", remedy)]
+            except OSError as error:
+                faults = [_not_checked(f"Nothing was checked: {error}", "")]
         done = self._done()
         return Check(
             self._launch.ndrange,
@@ -250,5 +254,5 @@ class _Search:
             yield _not_checked(
                 f"Nothing was checked: not one group finished within {self._budget_s:g} s.",
                 "Look for a loop that never ends. If it is only slow, check a smaller problem, "
-                f"or allow more: --budget {max(self._budget_s * 6, 5):g}",
+                f"or allow more: {spell('budget', round(max(self._budget_s * 6, 5)))}",
             )

@@ -131,7 +131,7 @@ def _remedy(locator: Locator, sighting: Sighting) -> str:
     if is_padding and (is_image or target.space in ("global", "constant")):
         test = "if (i < n)" if ndrange.dimensions == 1 else "if (x < width && y < height)"
         return (
-            f"--pad added {wording.count(ndrange.padding, 'work-item')}, which must do nothing: "
+            f"Padding added {wording.count(ndrange.padding, 'work-item')}, which must do nothing: "
             f"put the access under a test such as {test}."
         )
     if is_image:

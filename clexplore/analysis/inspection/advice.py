@@ -7,6 +7,7 @@ from clexplore.model import wording
 from clexplore.model.findings import Finding
 from clexplore.model.inspection import SEGMENT_BYTES, WARP, Access, Traffic
 from clexplore.model.run import Run
+from clexplore.model.spelling import spell
 
 KINDS = frozenset(
     {
@@ -51,7 +52,7 @@ def _group_size(run: Run) -> Finding | None:
         None,
         f"A group of {size} is no multiple of {lanes}, the number of work-items that this device "
         f"likes to run in step, so {1 - size / filled:.0%} of those lanes do nothing.",
-        f"Make the group's size a multiple of {lanes}, or try --local auto.",
+        f"Make the group's size a multiple of {lanes}, or try {spell('local_size', 'auto')}.",
     )
 
 
@@ -65,7 +66,7 @@ def _few_groups(run: Run) -> Finding | None:
         f"The launch has {wording.count(groups, 'work-group')} and the device has {units} compute "
         f"units, so {units - groups} of them {'has' if units - groups == 1 else 'have'} no work: "
         "a group runs on one unit.",
-        f"Use a smaller --local or more work-items, for at least {units} groups.",
+        f"Use smaller groups or more work-items, for at least {units} groups.",
     )
 
 

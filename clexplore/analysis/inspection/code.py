@@ -9,14 +9,13 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from clexplore.analysis.inspection.launches import is_sliced, with_local_size
+from clexplore.analysis.inspection.launches import Subject, is_sliced
 from clexplore.analysis.inspection.occupancy import occupancy
 from clexplore.engine import runtimes
 from clexplore.engine.building import compile_program, program_binary
 from clexplore.engine.session import DeviceSession
 from clexplore.model.inspection import Code
 from clexplore.model.launch import Launch
-from clexplore.model.run import Run
 
 _MOST_CHARACTERS = 400_000
 _POCL_PRIVATE_BYTES = 1024
@@ -24,8 +23,9 @@ _POCL_PRIVATE_BYTES = 1024
 _ELF = b"\x7fELF"
 
 
-def examine(run: Run, launch: Launch) -> Code:
+def measure(subject: Subject) -> Code:
     """Builds again in a new worker, since a driver that finds a build in its cache logs nothing."""
+    run, launch = subject.run, subject.launch
     device, is_nvidia = launch.device, launch.device.family == "nvidia"
     verbose = ["-cl-nv-verbose"] if is_nvidia else []
     program = replace(launch.program, options=(*launch.program.options, *verbose))
@@ -89,7 +89,7 @@ def _with_nvidia_details(code: Code, launch: Launch, binary: bytes) -> Code:
         return replace(code, notes=("The build log gives no registers, so no occupancy follows.",))
     # The driver adds a few bytes to every kernel's own figure.
     local = launch.local_mem_bytes - launch.signature.local_mem_bytes + used.get("local", 0)
-    launch, notes = with_local_size(launch)
+    notes: tuple[str, ...] = ()
     capability, size = launch.device.compute_capability, math.prod(launch.ndrange.local_size or ())
     fit = occupancy(capability, size, code.registers, local)
     if fit is None:

@@ -1,21 +1,19 @@
 """Places a kernel under its device's ceilings."""
 
-from collections.abc import Callable
-
 from clexplore.analysis.inspection.ceilings import ceilings_of
-from clexplore.analysis.inspection.launches import Unavailable
+from clexplore.analysis.inspection.launches import Subject, Unavailable
 from clexplore.model.inspection import Amount, Roofline, Traffic
 from clexplore.model.launch import Launch
 from clexplore.model.run import Run
+from clexplore.model.spelling import spell
 from clexplore.model.types import Number
 
 
-def place(run: Run, launch: Launch, traffic: Callable[[], Traffic]) -> Roofline:
-    """`traffic` is called only if the user did not give both amounts."""
+def measure(subject: Subject) -> Roofline:
+    """The traffic is counted only if the user did not give both amounts."""
+    run, launch = subject.run, subject.launch
     if launch.device.is_simulator:
-        raise Unavailable(
-            "A simulator's time is not that of any device. Use --device cpu or --device gpu."
-        )
+        raise Unavailable("A simulator's time is not that of any device. Use a CPU or a GPU.")
     if run.timing is None:
         raise Unavailable("The kernel was not timed.")
     ceilings = ceilings_of(launch.device)
@@ -25,11 +23,12 @@ def place(run: Run, launch: Launch, traffic: Callable[[], Traffic]) -> Roofline:
     )
     notes = []
     if moved is None or computed is None:
-        counted = traffic()
+        counted: Traffic = subject.view("traffic")
         if counted.flops is not None:
             computed = computed or Amount(float(counted.flops), "simulator")
         elif computed is None:
-            notes.append(f"Give --flops, since it could not be estimated. {counted.unavailable}")
+            wish = f"Give {spell('flops')}, since it could not be estimated."
+            notes.append(f"{wish} {counted.unavailable}")
         if not (counted.unavailable or counted.uncounted):
             asked = (counted.read_bytes or 0) + (counted.written_bytes or 0)
             moved = moved or Amount(float(asked), "simulator")

@@ -11,11 +11,10 @@ import numpy as np
 from clexplore.analysis.inspection import lanes
 from clexplore.analysis.inspection.clocks import clock_of
 from clexplore.analysis.inspection.launches import (
+    Subject,
     Unavailable,
     is_sliced,
     launch_of,
-    reason,
-    with_local_size,
     zeros,
 )
 from clexplore.analysis.simulator import live_program
@@ -27,7 +26,6 @@ from clexplore.model.errors import BuildError, Error, LaunchError
 from clexplore.model.inspection import Timeline, Unit
 from clexplore.model.launch import Launch, Memory
 from clexplore.model.program import Program
-from clexplore.model.run import Run
 from clexplore.model.timing import FEWEST_FOR_INTERVAL
 from clexplore.model.types import Array
 from clexplore.source.rewriting import stamping
@@ -38,22 +36,21 @@ _ROUNDS, _COMPARING_S = 25, 0.6
 _SLIGHT_OVERHEAD = 0.02
 
 
-def record(run: Run, launch: Launch) -> Timeline:
-    device = launch.device
+def measure(subject: Subject) -> Timeline:
+    launch, device = subject.launch, subject.launch.device
     if device.is_simulator:
         raise Unavailable(
             "A simulator has no compute units, and its time is not that of any device. "
-            "Use --device cpu or --device gpu."
+            "Use a CPU or a GPU."
         )
-    if is_sliced(run):
-        raise Unavailable("A timeline needs one whole launch, which --slice rules out.")
+    if is_sliced(subject.run):
+        raise Unavailable("A timeline needs one whole launch, and this one is sliced.")
     clock, tick_ns = clock_of(device)
-    launch, notes = with_local_size(launch)
     shape = launch.ndrange.num_groups or ()
     if (count := math.prod(shape)) > MOST_GROUPS:
         raise Unavailable(
             f"The launch has {count:,} groups, and a timeline holds {MOST_GROUPS:,} at most. "
-            "Use a larger --local or a smaller --global."
+            "Use larger groups, or fewer work-items."
         )
     stamps = zeros(count * len(stamping.STAMPS), np.int64)
     try:
@@ -62,7 +59,7 @@ def record(run: Run, launch: Launch) -> Timeline:
             outputs = _compare_outputs(session, launch, traced)
             traces = list(_traces(session, traced, stamps))
     except Error as error:
-        raise Unavailable(f"The kernel could not be run between clocks: {reason(error)}") from None
+        raise Unavailable(f"The kernel could not be run between clocks: {error.gist}.") from None
 
     # The shortest trace is the one that other programs disturbed least.
     start, end, unit, stack = min(traces, key=lambda trace: trace[1].max() - trace[0].min())
@@ -80,7 +77,6 @@ def record(run: Run, launch: Launch) -> Timeline:
         overhead=overhead,
         overhead_interval=interval,
         outputs=outputs,
-        notes=notes,
     )
     return replace(timeline, straggler=lanes.straggler(best_ns, unit, timeline.resident, shape))
 

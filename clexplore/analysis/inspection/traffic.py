@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from clexplore.analysis.inspection import gpu_model
-from clexplore.analysis.inspection.launches import with_local_size
+from clexplore.analysis.inspection.launches import Subject
 from clexplore.analysis.inspection.tracing import Trace, trace
 from clexplore.model.inspection import WARP, Access, BufferTraffic, Traffic
 from clexplore.model.launch import Launch, LocalMemory, Memory
@@ -59,8 +59,8 @@ class _Rows:
         return round(weight.sum()), round(float(weight @ steps)), round(float(weight @ fewest))
 
 
-def count(launch: Launch) -> Traffic:
-    launch, notes = with_local_size(launch)
+def measure(subject: Subject) -> Traffic:
+    launch = subject.launch
     traced = trace(launch)
     records, weight = traced.records, traced.weights[traced.group]
     is_access = np.array([site.kind in _KINDS for site in traced.sites])[records.site]
@@ -99,7 +99,6 @@ def count(launch: Launch) -> Traffic:
         sampled_items=traced.traced_items,
         total_items=launch.ndrange.work_items,
         uncounted=tuple(dict.fromkeys(_uncounted(launch, traced, rows))),
-        notes=notes,
     )
 
 

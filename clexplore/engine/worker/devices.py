@@ -58,12 +58,16 @@ def describe(device: cl.Device, position: tuple[int, int]) -> Device:
 
 
 class Connection:
-    """A context and a profiling queue on one device."""
+    """A context and its profiling queues on one device."""
 
     def __init__(self, position: tuple[int, int]) -> None:
         self.handle = cl.get_platforms()[position[0]].get_devices()[position[1]]
         self.device = describe(self.handle, position)
         self.context = cl.Context([self.handle])
-        self.queue = cl.CommandQueue(
-            self.context, properties=cl.command_queue_properties.PROFILING_ENABLE
-        )
+        self._queues: dict[int, cl.CommandQueue] = {}
+
+    def queue(self, number: int = 0) -> cl.CommandQueue:
+        if number not in self._queues:
+            profiling = cl.command_queue_properties.PROFILING_ENABLE
+            self._queues[number] = cl.CommandQueue(self.context, properties=profiling)
+        return self._queues[number]

@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import sys
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -45,11 +46,16 @@ class DeviceMemory(ABC):
     handle: Any
 
     def __init__(self, connection: Connection, reference: MemoryRef) -> None:
-        self.queue = connection.queue
-        self.reference = reference
+        self.queue = connection.queue()
+        self.reference, self.nbytes = reference, reference.nbytes
         self.contents = attach(reference.contents) if reference.contents else None
         self.is_dirty = False
         self._latest: tuple[Segment, Array] | None = None
+
+    @cached_property
+    def landing(self) -> Array:
+        """Where a step that reads the memory puts it."""
+        return np.empty(self.nbytes, np.uint8)
 
     def mapped(self, segment: Segment) -> Array:
         """The segment of its latest download stays mapped: a sweep compares with it often."""
@@ -69,7 +75,7 @@ class DeviceMemory(ABC):
         self.upload()
 
     def holds(self, expected: Array | None) -> bool:
-        current = np.empty(self.reference.nbytes, np.uint8)
+        current = np.empty(self.nbytes, np.uint8)
         self.download(current)
         return _same(current, expected)
 
@@ -105,7 +111,7 @@ class GuardedBuffer(DeviceMemory):
         self._wants_spare = device.kind == "gpu" and size < device.global_mem_bytes // 16
 
     def upload(self) -> cl.Event | None:
-        size = self.reference.nbytes
+        size = self.nbytes
         if self.contents is not None:
             return cl.enqueue_copy(self.queue, self.handle, self.contents, is_blocking=True)
         zero = np.zeros(next(width for width in (64, 4, 1) if size % width == 0), np.uint8)
@@ -126,7 +132,7 @@ class GuardedBuffer(DeviceMemory):
         return cl.enqueue_copy(self.queue, into, self.handle)
 
     def holds(self, expected: Array | None) -> bool:
-        size, start, step = self.reference.nbytes, 0, 2**14  # Most changes show at once.
+        size, start, step = self.nbytes, 0, 2**14  # Most changes show at once.
         while start < size:
             chunk = _scratch[: min(step, size - start)]
             cl.enqueue_copy(self.queue, chunk, self.handle, src_offset=start)
@@ -167,7 +173,7 @@ class Image(DeviceMemory):
         return event
 
     def upload(self) -> cl.Event | None:
-        zeros = np.zeros(self.reference.nbytes, np.uint8)
+        zeros = np.zeros(self.nbytes, np.uint8)
         return self._copy(self.handle, zeros if self.contents is None else self.contents)
 
     def download(self, into: Array) -> cl.Event:

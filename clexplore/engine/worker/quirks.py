@@ -64,17 +64,18 @@ def set_argument(kernel: Any, index: int, value: Any) -> None:
         kernel.set_arg(index, value)
 
 
-def await_profile(event: cl.Event) -> None:
-    """Return once the event's stamps can be read."""
-    # On Intel's CPU runtime they can lag behind a blocking copy, and even behind the wait.
+def stamps(event: cl.Event) -> tuple[int, int, int, int]:
+    """Waits for the event. When it was queued, was submitted, started and ended."""
     event.wait()
+    read: Any = event.get_profiling_info
+    info = cl.profiling_info
+    # On Intel's CPU runtime the stamps can lag behind a blocking copy, and even behind the wait.
     for _ in range(1000):
         try:
-            event.get_profiling_info(cl.profiling_info.END)
+            return read(info.QUEUED), read(info.SUBMIT), read(info.START), read(info.END)
         except cl.Error:
             time.sleep(0.001)
-        else:
-            return
+    return read(info.QUEUED), read(info.SUBMIT), read(info.START), read(info.END)
 
 
 def own_name(reported: str) -> str:

@@ -6,19 +6,20 @@ from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache
-from typing import Any, Literal
+from typing import Any
 
+import numpy as np
 import pyopencl as cl
 
 from clexplore.engine import protocol
+from clexplore.engine.protocol import span_ns
 from clexplore.engine.worker import compiling, quirks
 from clexplore.engine.worker.devices import Connection, list_devices
 from clexplore.engine.worker.memory import DeviceMemory, GuardedBuffer, Image
-from clexplore.model.launch import LocalMemory, Sampler
+from clexplore.engine.worker.playing import Player
 from clexplore.model.timing import Event
 
 _PROGRAMS_IN_A_SWEEP, _PROGRAMS_AT_REST = 1024, 24
-_HEARTBEAT_S = 0.05
 _STATUS_NAMES = {getattr(cl.status_code, n): n for n in dir(cl.status_code) if n.isupper()}
 _FLUSH = "__kernel void flush(__global uint4 *x) { x[get_global_id(0)] += 1; }"
 
@@ -56,13 +57,8 @@ class Server:
                 return self._program(code, binary).report
             case protocol.GetBinary(code):
                 return self._program(code).handle.get_info(cl.program_info.BINARIES)[0]
-            case protocol.Execute(call, fresh):
-                held = (
-                    a.key in self._memories
-                    for a in call.arguments
-                    if isinstance(a, protocol.MemoryRef)
-                )
-                if not fresh and not all(held):
+            case protocol.Execute(script, fresh):
+                if not fresh and any(each.key not in self._memories for each in script.memories):
                     return protocol.DATA_LOST
                 return self._execute(request)
             case protocol.Sample():
@@ -79,7 +75,7 @@ class Server:
             case protocol.Download(key, into):
                 memory = self._memories[key]
                 event = memory.download(memory.mapped(into))
-                return _stamps("download", memory.reference.name, event, into.nbytes)
+                return Event("download", memory.reference.name, *quirks.stamps(event), into.nbytes)
             case protocol.Release(keys):
                 for key in keys:
                     self._memories.pop(key, None)
@@ -97,132 +93,79 @@ class Server:
             self._send(protocol.Deadline("building", protocol.BUILD_LIMIT_S))
             self._programs[code] = compiling.load(self._connect(code.position), code, binary)
             self._trim_programs(_PROGRAMS_IN_A_SWEEP)
-            self._send(protocol.Deadline("transferring", protocol.TRANSFER_LIMIT_S))
+            self._send(protocol.TRANSFERRING)
         self._programs.move_to_end(code)
         return self._programs[code]
 
     def _prepare(
-        self, call: protocol.Call, fresh: bool, resend: bool = False
-    ) -> tuple["_Prepared", list[Event]]:
-        """Put the call's memories on the device and set the kernel's arguments."""
-        connection = self._connect(call.code.position)
-        kernel = self._program(call.code).kernels[call.kernel]
-        prepared, uploads = _Prepared(connection, kernel, call), []
-        for index, argument in enumerate(call.arguments):
-            value: Any = argument
-            if isinstance(argument, protocol.MemoryRef):
-                memory = self._memories.get(argument.key)
-                if memory is None or (resend and argument not in prepared.memories):
-                    kind = Image if argument.image else GuardedBuffer
-                    memory = memory or kind(connection, argument)
-                    if event := memory.upload():
-                        uploads.append(_stamps("upload", argument.name, event, argument.nbytes))
-                    memory.is_dirty = False
-                prepared.memories[argument] = self._memories[argument.key] = memory
-                if fresh and memory.is_dirty:
-                    memory.restore()
-                    memory.is_dirty = False
-                value = memory.handle
-            elif isinstance(argument, LocalMemory):
-                value = cl.LocalMemory(argument.nbytes)
-            elif isinstance(argument, Sampler):
-                addressing = getattr(cl.addressing_mode, argument.addressing)
-                filtering = getattr(cl.filter_mode, argument.filter)
-                value = cl.Sampler(connection.context, argument.normalized, addressing, filtering)
-                prepared.samplers.append(value)
-            quirks.set_argument(kernel, index, value)
-        return prepared, uploads
-
-    def _launch(self, prepared: "_Prepared", first: bool) -> tuple[cl.Event, int]:
-        """One launch and its wall time. The first may have to wait for the driver's compiler."""
-        call, connection = prepared.call, prepared.connection
-        deadline = protocol.Deadline("launching", call.timeout_s + _HEARTBEAT_S)
-        compiles = first and quirks.compiles_at_first_launch(connection.device)
-        connection.queue.finish()
-        if compiles:
-            # A crash may come before the start is seen, so it counts as the kernel's.
-            self._send(protocol.Deadline("launching", protocol.BUILD_LIMIT_S))
-        elif first or time.monotonic() > prepared.next_heartbeat:
-            self._send(deadline)
-            prepared.next_heartbeat = time.monotonic() + _HEARTBEAT_S
-        size = call.ndrange
-        offset = size.offset if any(size.offset) else None
-        started = time.perf_counter_ns()
-        event = cl.enqueue_nd_range_kernel(
-            connection.queue, prepared.kernel, size.global_size, size.local_size, offset
-        )
-        if compiles:
-            connection.queue.flush()
-            while event.command_execution_status > cl.command_execution_status.RUNNING:
-                time.sleep(0.0002)
-            self._send(deadline)
-        event.wait()
-        return event, time.perf_counter_ns() - started
+        self, script: protocol.Script, fresh: bool, resend: bool = False
+    ) -> tuple[Player, list[Event]]:
+        """Build the script's programs, and put its memories on the device."""
+        connection, uploads = self._connect(script.position), []
+        calls = {command.call for command in script.commands if command.call}
+        kernels = {call: self._program(call.code).kernels[call.kernel] for call in calls}
+        for wanted in script.memories:
+            memory = self._memories.get(wanted.key)
+            if memory is None or resend:
+                memory = memory or (Image if wanted.image else GuardedBuffer)(connection, wanted)
+                if event := memory.upload():
+                    stamps = quirks.stamps(event)
+                    uploads.append(Event("upload", wanted.name, *stamps, wanted.nbytes))
+            elif fresh and memory.is_dirty:
+                memory.restore()
+            else:
+                continue
+            memory.is_dirty, self._memories[wanted.key] = False, memory
+        memories = [self._memories[wanted.key] for wanted in script.memories]
+        return Player(connection, script, kernels, memories, self._send), uploads
 
     def _execute(self, request: protocol.Execute) -> protocol.Executed:
-        prepared, uploads = self._prepare(request.call, request.fresh, request.resend)
-        for reference, memory in prepared.memories.items():
+        script = request.script
+        player, uploads = self._prepare(script, request.fresh, request.resend)
+        for reference, memory in zip(script.memories, player.memories, strict=True):
             memory.is_dirty |= reference.writable
-        event, wall_ns = self._launch(prepared, first=True)
-        prepared.connection.queue.finish()  # Some drivers print only now.
-        self._send(protocol.Deadline("transferring", protocol.TRANSFER_LIMIT_S))
-        overruns = [found for memory in prepared.memories.values() for found in memory.overruns()]
-        events = (*uploads, _stamps("kernel", request.call.kernel, event))
-        return protocol.Executed(events, wall_ns, tuple(overruns))
+        stride = 1 if request.stepwise else len(script.commands)
+        played, overruns = [], []
+        for start in range(0, len(script.commands), stride):
+            with player.reporting(start):
+                played.append(player.play(start, start + stride))
+            self._send(protocol.TRANSFERRING)
+            if overruns := [found for memory in player.memories for found in memory.overruns()]:
+                break
+        stamps, walls = zip(*played, strict=True)
+        return protocol.Executed(tuple(uploads), np.vstack(stamps), sum(walls), tuple(overruns))
 
     def _sample(self, request: protocol.Sample) -> list[tuple[int, int]]:
-        prepared, uploads = self._prepare(request.call, fresh=False)
-        written = {ref.key: memory for ref, memory in prepared.memories.items() if ref.writable}
+        script = request.script
+        player, uploads = self._prepare(script, fresh=False)
+        written = [self._memories[each.key] for each in script.memories if each.writable]
+        launches = np.flatnonzero([command.kind == "kernel" for command in script.commands])
+        flush = self._cache_flusher(player.connection) if request.cold else None
         stop_at = time.monotonic() + request.seconds
         samples: list[tuple[int, int]] = []
-        with self._silenced():
+        with self._silenced(), player.reporting(0):
             # After a restart the driver has first-launch work to do again, which is not timed.
             for index in range(-bool(uploads), request.count):
-                for key, memory in written.items():
-                    if memory.is_dirty and key in request.restore:
+                for memory in written:
+                    if memory.is_dirty and memory.reference.key in request.restore:
                         memory.restore()
                     memory.is_dirty = True
-                if request.cold:
-                    self._flush_caches(prepared.connection)
-                    prepared.next_heartbeat = 0.0
-                event, wall_ns = self._launch(prepared, first=index < 0)
+                if flush:
+                    flush()
+                stamps, wall_ns = player.play()
                 if index >= 0:
-                    quirks.await_profile(event)
-                    samples.append((event.profile.end - event.profile.start, wall_ns))
+                    samples.append((span_ns(stamps[launches]), wall_ns))
                     if time.monotonic() > stop_at:
                         break
-            prepared.connection.queue.finish()
         return samples
 
-    def _flush_caches(self, connection: Connection) -> None:
-        """Run over a buffer larger than the caches, with every compute unit."""
+    def _cache_flusher(self, connection: Connection) -> Callable[[], object]:
+        """What runs over a buffer larger than the caches, with every compute unit."""
         size = quirks.flush_bytes(connection.device)
-        kernel = self._program(protocol.Code(connection.device.position, _FLUSH, ())).kernels[
-            "flush"
-        ]
+        program = self._program(protocol.Code(connection.device.position, _FLUSH, ()))
         if connection not in self._flush_buffers:
             flags = cl.mem_flags.READ_WRITE
             self._flush_buffers[connection] = cl.Buffer(connection.context, flags, size)
+        kernel, queue = program.kernels["flush"], connection.queue()
         kernel.set_arg(0, self._flush_buffers[connection])
-        self._send(protocol.Deadline("transferring", protocol.TRANSFER_LIMIT_S))
-        cl.enqueue_nd_range_kernel(connection.queue, kernel, (size // 16,), None).wait()
-
-
-class _Prepared:
-    """A kernel with its arguments set, and the objects that must live until it has run."""
-
-    def __init__(self, connection: Connection, kernel: cl.Kernel, call: protocol.Call) -> None:
-        self.connection = connection
-        self.kernel = kernel
-        self.call = call
-        self.memories: dict[protocol.MemoryRef, DeviceMemory] = {}
-        self.samplers: list[cl.Sampler] = []
-        self.next_heartbeat = 0.0
-
-
-def _stamps(
-    kind: Literal["upload", "kernel", "download"], name: str, event: cl.Event, nbytes: int = 0
-) -> Event:
-    quirks.await_profile(event)
-    profile = event.profile
-    return Event(kind, name, profile.queued, profile.submit, profile.start, profile.end, nbytes)
+        return lambda: cl.enqueue_nd_range_kernel(queue, kernel, (size // 16,), None).wait()

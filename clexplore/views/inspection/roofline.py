@@ -8,6 +8,7 @@ from markupsafe import Markup
 from clexplore.model import wording
 from clexplore.model.inspection import Amount, Ceilings, Roofline
 from clexplore.model.run import Run
+from clexplore.model.spelling import spell
 from clexplore.views import svg
 from clexplore.views.blocks import Block, Facts, Gauge, Gauges, Message, Picture, Row, Stat, Stats
 
@@ -66,7 +67,7 @@ def _above_the_roof(roofline: Roofline) -> Iterator[Block]:
             "note",
             "The kernel asks for bytes faster than main memory can deliver them, so caches or "
             "registers serve some. For a share of the limit, give the bytes that must reach "
-            "memory with --bytes, and time it with --cold or on larger arrays.",
+            f"memory with {spell('bytes')}, and time it with {spell('cold')} or on larger arrays.",
         )
     if roofline.shares.get("arithmetic", 0) > 1:
         yield Message(
@@ -102,10 +103,10 @@ def _limits(ceilings: Ceilings) -> Facts:
 
 def _amounts(roofline: Roofline) -> Iterator[tuple[str, str]]:
     if moved := roofline.bytes:
-        source = _SOURCES.get(moved.source, "given by --bytes")
+        source = _SOURCES.get(moved.source, f"given by {spell('bytes')}")
         yield "Bytes", f"{wording.byte_size(moved.value)}, {source}"
     if computed := roofline.flops:
-        source = _SOURCES.get(computed.source, "given by --flops")
+        source = _SOURCES.get(computed.source, f"given by {spell('flops')}")
         kind = ", held against the rate for double" if roofline.is_double else ""
         yield "Operations", f"{computed.value:,.0f}, {source}{kind}"
 

@@ -8,6 +8,7 @@ import numpy as np
 from clexplore.model import wording
 from clexplore.model.inspection import Timeline
 from clexplore.model.run import Run
+from clexplore.model.spelling import spell
 from clexplore.views.blocks import Block, Facts, Message, Picture, Row, Section, Stat, Stats, Table
 from clexplore.views.inspection import timeline_pictures as pictures
 
@@ -33,7 +34,7 @@ def blocks(run: Run, timeline: Timeline) -> Iterator[Block]:
             "warn",
             "The traced launch gave other outputs than the plain one, so it may have done other "
             "work. A data race or an uninitialised value can cause this.",
-            "Look for one with --check.",
+            f"Look for one with {spell('check')}.",
         )
     if timeline.overhead is not None and timeline.overhead > _NOTABLE_OVERHEAD:
         yield Message(

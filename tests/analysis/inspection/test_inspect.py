@@ -2,8 +2,6 @@ import pytest
 
 import clexplore
 from clexplore.analysis.inspection import inspect
-from clexplore.views import render
-from clexplore.views.inspection import view
 from tests.analysis.inspection.kernels import kinds, vadd
 from tests.support import VADD
 
@@ -23,7 +21,6 @@ def test_a_cell_shows_every_view_and_a_saved_run_draws_the_same(notebook, simula
     loaded = clexplore.load(tmp_path / "run.json")
     assert loaded.launch is None and loaded._repr_html_() == run._repr_html_()
     assert (loaded.timeline.groups == run.timeline.groups).all()
-    assert inspect(loaded, VIEWS).findings == run.findings
 
 
 def test_views_add_up_and_advice_is_replaced(cpu, simulator):
@@ -31,15 +28,8 @@ def test_views_add_up_and_advice_is_replaced(cpu, simulator):
     second = inspect(first, ["timeline"])
     assert second.traffic is first.traffic and second.timeline and second.code is None
     assert kinds(second).count("group-size") == kinds(second).count("wrong-result") == 1
-    assert "Add --inspect code" in render.text(view(second, "code"))
-
-
-def test_a_saved_run_cannot_gain_a_view(simulator, tmp_path):
-    vadd(simulator, 64).save(tmp_path / "run.json")
-    run = inspect(clexplore.load(tmp_path / "run.json"), VIEWS)
-    assert all("saved result" in render.text(view(run, name)) for name in VIEWS)
 
 
 def test_an_unknown_view_is_refused(simulator):
     with pytest.raises(clexplore.OptionError, match="Did you mean timeline"):
-        inspect(vadd(simulator, 64), ["timelime"])
+        vadd(simulator, 64, inspect="timelime")

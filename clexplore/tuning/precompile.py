@@ -84,15 +84,15 @@ class Precompiler:
             return
         for configuration in configurations:
             with contextlib.suppress(Error):
-                self._compile(configuration.program)
+                self._compile(configuration.program())
         if self.device.kind == "gpu":
             return
         self._settle()
         if self.device.family == "pocl":
             for configuration in configurations:
                 with contextlib.suppress(Error):
-                    if programs.remembered(self.device, configuration.program):
-                        self._warm(configuration.prepared.launch)
+                    if programs.remembered(self.device, configuration.program()):
+                        self._warm(configuration.prepare().launch)
             self._settle()
 
     def _compile(self, program: Program) -> None:

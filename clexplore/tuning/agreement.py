@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from clexplore.measure.bench import Attempt
+from clexplore.evaluation.trial import Data
 from clexplore.measure.verify import mismatches
 from clexplore.model import wording
 from clexplore.model.launch import Memory
@@ -12,7 +12,7 @@ from clexplore.model.types import Array
 Member = TypeVar("Member")
 
 _MOST_CAMPS = 6
-# Looser than for --expect: configurations may rightly add in different orders.
+# Looser than for a right value: configurations may rightly add in different orders.
 _RTOL = {2: 3e-2, 4: 1e-3, 8: 1e-9}
 
 
@@ -30,18 +30,11 @@ class Agreement(Generic[Member]):
         self._camps: dict[tuple[str, tuple[int, ...]], list[_Camp]] = {}
         self._joined: dict[Member, dict[str, _Camp]] = {}
 
-    def begin(self) -> None:
-        """Start on another problem, whose outputs have nothing to do with the last one's."""
-        for camps in self._camps.values():
-            for camp in camps:
-                camp.array = None
-        self._camps = {}
-
-    def add(self, member: Member, attempt: Attempt) -> None:
-        for name, bound in attempt.configuration.prepared.bound.items():
+    def add(self, member: Member, data: Data) -> None:
+        for name, bound in data.prepared.bound.items():
             if not isinstance(bound.argument, Memory) or bound.parameter.read_only:
                 continue
-            array = attempt.outputs.get(name, bound.before)
+            array = data.outputs.get(name, bound.before)
             assert array is not None
             dtype = bound.argument.data.dtype
             rtol = _RTOL[dtype.itemsize] if dtype.kind == "f" else None

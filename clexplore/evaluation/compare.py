@@ -1,12 +1,12 @@
 """Compares results with a baseline."""
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
-from clexplore.engine import runtimes
-from clexplore.engine.session import DeviceSession
+from clexplore.engine import discovery
+from clexplore.evaluation.evaluator import Evaluator
 from clexplore.measure.interleaving import Interleaving, Rival
 from clexplore.measure.statistics import (
     paired_speedup,
@@ -17,14 +17,17 @@ from clexplore.measure.statistics import (
 from clexplore.model.comparison import Comparison, Contender
 from clexplore.model.device import Device
 from clexplore.model.errors import OptionError
-from clexplore.model.launch import Launch
 from clexplore.model.run import Run
+from clexplore.model.schedule import Schedule
 from clexplore.model.sweep import Sweep
 from clexplore.model.timing import Timing
+from clexplore.planning.resolver import Configuration
 
 # Times taken at different moments differ by drift too, which their own intervals cannot show.
 _DRIFT_ALLOWANCE = 3
 _LONGEST_TO_TIME_AGAIN_NS = 1e9
+
+Result = TypeVar("Result", Run, Sweep)
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class _Side:
     label: str
     device: Device
     timing: Timing
-    launch: Launch | None
+    schedule: Schedule | None
     ok: bool
 
 
@@ -43,15 +46,15 @@ def compare(*results: Run | Sweep, labels: Sequence[str] = ()) -> Comparison:
     loaded from a file, or takes over a second, the stored samples are used.
     """
     if len(results) < 2:
-        raise OptionError("a comparison needs two results or more.", "Keep each with --as NAME.")
+        raise OptionError("a comparison needs two results or more.", "Give the baseline first.")
     names = [*labels, *[""] * len(results)]
     sides = [_side(result, name) for result, name in zip(results, names, strict=False)]
     margin = max(smallest_difference(side.device) for side in sides)
-    launches = [side.launch for side in sides if side.launch]
+    schedules = [side.schedule for side in sides if side.schedule]
     is_quick = all(side.timing.median_ns < _LONGEST_TO_TIME_AGAIN_NS for side in sides)
-    interleaved = len(launches) == len(sides) and is_quick
+    interleaved = len(schedules) == len(sides) and is_quick
     if interleaved:
-        rivals = _time_in_turns(sides, launches, margin)
+        rivals = _time_in_turns(sides, schedules, margin)
         timings = [
             summarize(rival.pairs, side.device, rival.stopped, side.timing.cold)
             for rival, side in zip(rivals, sides, strict=True)
@@ -71,18 +74,19 @@ def compare(*results: Run | Sweep, labels: Sequence[str] = ()) -> Comparison:
 def _side(result: object, label: str) -> _Side:
     if isinstance(result, Sweep) and result.best and result.best.timing:
         name = f"{label or result.kernel_name} ({result.best.label(result.axes)})"
-        side = _Side(name, result.device, result.best.timing, result.best_launch, True)
+        side = _Side(name, result.device, result.best.timing, result.schedule, True)
     elif isinstance(result, Run) and result.timing:
         name = label or result.kernel_name
-        side = _Side(name, result.device, result.timing, result.launch, result.ok)
+        side = _Side(name, result.device, result.timing, result.schedule, result.ok)
     else:
         problem = "was never timed" if isinstance(result, Run | Sweep) else "is not a result"
         raise OptionError(
             f"{label or f'this {type(result).__name__}'} {problem}, so it cannot be compared.",
-            "Launch the kernel with --as NAME, and give that name.",
+            "Give the result of a kernel that was launched.",
         )
-    if result.plan and result.plan.slice_ms is not None:
-        side = replace(side, launch=None)  # Timing it again would run it in one piece.
+    # A sliced launch would run in one piece, and a pickled one may come from another machine.
+    if (result.plan and result.plan.has("slice_ms")) or not discovery.is_here(side.device):
+        side = replace(side, schedule=None)
     if side.device.is_simulator:
         raise OptionError(
             f"{side.label} ran in the simulator, whose time is no speed.", "Run it on a CPU or GPU."
@@ -94,14 +98,26 @@ def check_comparable(result: object, label: str) -> None:
     _side(result, label)
 
 
-def _time_in_turns(sides: list[_Side], launches: list[Launch], margin: float) -> list[Rival]:
-    with runtimes.device_lock, contextlib.ExitStack() as stack:
+def baseline_of(configuration: Configuration) -> Run | Sweep | None:
+    """Checked before any launch, so that a mistake in it costs no time."""
+    if (given := configuration.plan.baseline) is None:
+        return None
+    baseline: Run | Sweep = configuration.scope.evaluate(given)
+    check_comparable(baseline, getattr(given, "text", "the baseline"))
+    return baseline
+
+
+def against(baseline: Run | Sweep, result: Result) -> Result:
+    label = getattr(result.plan and result.plan.baseline, "text", "baseline")
+    return replace(result, comparison=compare(baseline, result, labels=[label]))
+
+
+def _time_in_turns(sides: list[_Side], schedules: list[Schedule], margin: float) -> list[Rival]:
+    with Evaluator.alone() as evaluator:
         rivals = []
-        for side, launch in zip(sides, launches, strict=True):
-            session = stack.enter_context(DeviceSession(launch.device))
-            session.execute(launch)
-            session.collect(launch)
-            sample = partial(session.sample, launch, cold=side.timing.cold)
+        for side, schedule in zip(sides, schedules, strict=True):
+            evaluator.rehearse(schedule)
+            sample = partial(evaluator.sample, schedule, cold=side.timing.cold)
             rivals.append(Rival(sample, side.timing.median_ns))
         resolution = max(side.device.timer_resolution_ns for side in sides)
         Interleaving(list(rivals), margin, resolution, seconds=1.5).run(drop_losers=False)

@@ -5,32 +5,24 @@ import dataclasses
 import io
 import json
 import zlib
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, get_origin
+from typing import Any, get_origin, get_type_hints
 
 import cattrs
 import numpy as np
-from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
 import clexplore
-from clexplore.model.device import Device
+from clexplore.model import inspection
 from clexplore.model.errors import OptionError
 from clexplore.model.files import write_atomically
-from clexplore.model.ndrange import NDRange
 from clexplore.model.run import Outputs, Run
-from clexplore.model.sweep import Sweep
+from clexplore.model.sweep import Row, Sweep
 from clexplore.model.types import Array
-
-FORMAT = 1
+from clexplore.storage import schema
+from clexplore.storage.schema import FORMAT
 
 _KINDS: dict[str, type[Run] | type[Sweep]] = {"run": Run, "sweep": Sweep}
-# These lead to live objects, or to this process's workers.
-_NOT_SAVED = {
-    Run: ("launch", "plan", "targets"),
-    Sweep: ("best_launch", "plan"),
-    Device: ("runtime",),
-}
 
 
 def _array_text(array: Array) -> str:
@@ -67,18 +59,36 @@ def _converter() -> cattrs.Converter:
     converter.register_structure_hook(
         Outputs, lambda texts, _: Outputs({name: _array(text) for name, text in texts.items()})
     )
-    # Derived values are written for readers of the JSON, and ignored on the way back.
-    fields_of = make_dict_unstructure_fn(NDRange, converter)
-    converter.register_unstructure_hook(
-        NDRange, lambda ndrange: {**fields_of(ndrange), "num_groups": ndrange.num_groups}
-    )
-    for kind in (Device, Run, Sweep):
-        omitted: dict[str, Any] = {name: override(omit=True) for name in _NOT_SAVED[kind]}
-        converter.register_unstructure_hook(
-            kind, make_dict_unstructure_fn(kind, converter, **omitted)
-        )
-        converter.register_structure_hook(kind, make_dict_structure_fn(kind, converter, **omitted))
+    # A record that the schema lacks is an error, not a guess.
+    converter.register_unstructure_hook_func(dataclasses.is_dataclass, partial(_written, converter))
+    converter.register_structure_hook_func(dataclasses.is_dataclass, partial(_read, converter))
     return converter
+
+
+@cache
+def _fields(kind: type) -> list[tuple[str, str, Any]]:
+    types = get_type_hints(kind, localns=vars(inspection))
+    return [(key, name, types[name]) for key, name in schema.attributes(kind).items()]
+
+
+def _written(converter: cattrs.Converter, record: Any) -> dict[str, Any]:
+    kind: type = type(record)
+    stored = {key: converter.unstructure(getattr(record, n), t) for key, n, t in _fields(kind)}
+    return stored | {name: getattr(record, name) for name in schema.DERIVED.get(kind, ())}
+
+
+def _read(converter: cattrs.Converter, data: dict[str, Any], kind: type) -> Any:
+    if kind is Row and "explanation" not in data and "\n" in data["reason"]:
+        # The first release kept an error only as its text.
+        problem, *remedies = data["reason"].split("\n  ")
+        lists_source = any(" | " in line for line in remedies)
+        data["explanation"] = {
+            "problem": problem,
+            "remedies": remedies,
+            "lists_source": lists_source,
+        }
+    present = (field for field in _fields(kind) if field[0] in data)
+    return kind(**{name: converter.structure(data[key], of) for key, name, of in present})
 
 
 def _with_outputs(run: Run, keep_all: bool) -> Run:
@@ -97,7 +107,6 @@ def to_data(result: Run | Sweep, outputs: bool = False) -> dict[str, Any]:
         "clexplore_format": FORMAT,
         "written_by": f"clexplore {clexplore.__version__}",
         "kind": type(result).__name__.lower(),
-        "ok": result.ok,
         **_converter().unstructure(result),
         **({"best": result.best and result.best.params} if isinstance(result, Sweep) else {}),
     }

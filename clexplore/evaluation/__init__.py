@@ -1,0 +1,1 @@
+"""Turns schedules into trials, and trials into results."""

@@ -1,0 +1,180 @@
+"""The only code that turns a schedule into a trial, and the owner of the lock on the devices."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Self
+
+from clexplore.analysis import faults, inspection
+from clexplore.analysis.slicing import SlicedSession, watchdog_notes
+from clexplore.analysis.watch import watch
+from clexplore.engine.session import DeviceSession
+from clexplore.engine.supervisor import is_cancelled
+from clexplore.evaluation.judging import Judge
+from clexplore.evaluation.results import make_run
+from clexplore.evaluation.trial import Data, Trial
+from clexplore.measure.sampling import time_schedule
+from clexplore.measure.stopping import StoppingRule
+from clexplore.model.check import Check, Watch
+from clexplore.model.device import Device
+from clexplore.model.errors import Cancelled, Error
+from clexplore.model.launch import Memory
+from clexplore.model.progress import Progress, no_progress
+from clexplore.model.run import Run
+from clexplore.model.schedule import Schedule
+from clexplore.planning.resolver import Configuration
+
+# Wrong results are everyday events, and their report waits for the replay.
+_WRONG_RESULT_S = 2.5
+
+_lock = threading.RLock()
+
+
+@contextlib.contextmanager
+def exclusive() -> Iterator[None]:
+    """Has the devices to itself, so that cells and explorers do not disturb each other."""
+    while not (lock := _lock).acquire(timeout=0.05):
+        if is_cancelled():
+            raise Cancelled
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _renew_lock() -> None:
+    # The thread that held it does not exist in a forked child.
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+class Evaluator:
+    """Data stays on the devices from one trial to the next, until the evaluator is closed."""
+
+    def __init__(self, progress: Progress | None = None) -> None:
+        self.progress = progress or no_progress
+        self._sessions: dict[tuple[Device, float | None], DeviceSession] = {}
+        self._judge = Judge()
+
+    @classmethod
+    @contextlib.contextmanager
+    def alone(cls, progress: Progress | None = None) -> Iterator[Self]:
+        """One that holds the devices throughout, and frees its data at the end."""
+        with exclusive(), contextlib.closing(cls(progress)) as evaluator:
+            yield evaluator
+
+    def close(self) -> None:
+        self.keep_only(())
+        self._judge = Judge()
+
+    def keep_only(self, memories: Collection[Memory]) -> None:
+        for session in self._sessions.values():
+            session.keep_only(memories)
+
+    @exclusive()
+    def evaluate(self, configuration: Configuration, resend: bool = False) -> Trial:
+        """Build, bind, check if that was asked for, run once and verify. A failure is a status."""
+        trial = Trial(configuration.point, {})
+        try:
+            prepared = configuration.prepare()
+            data = Data(configuration, prepared)
+            trial = replace(trial, work=prepared.work, data=data)
+            expected = self._judge.right_values(configuration, prepared)
+            if configuration.plan.check:
+                trial = replace(trial, check=self.check(configuration))
+            if not trial.faults:
+                session = self._session_of(configuration)
+                execution = session.execute(prepared.schedule, resend=resend)
+                collected = session.collect(prepared.schedule, resend)
+                data = self._judge.with_outputs(replace(data, execution=execution), collected)
+                verifications = self._judge.verify(data, expected)
+                events = execution.events + collected.events
+                trial = replace(trial, verifications=verifications, events=events, data=data)
+        except Error as error:
+            trial = replace(trial, error=error.extend())
+        return replace(trial, params=configuration.params())
+
+    @exclusive()
+    def time(self, trial: Trial, rule: StoppingRule | None = None) -> Trial:
+        """The trial with its timing, if it ran."""
+        if not (data := trial.data) or not data.execution:
+            return trial
+        configuration, first_ns = data.configuration, data.execution.kernel_ns
+        session, cold = self._session_of(configuration), configuration.plan.cold
+        try:
+            repeat = configuration.scope.count("repeat")
+            timing = time_schedule(session, data.prepared.schedule, first_ns, repeat, cold, rule)
+        except Error as error:
+            return replace(trial, error=error.extend())
+        return replace(trial, timing=timing)
+
+    @exclusive()
+    def explain(self, trial: Trial) -> Trial:
+        """After a crash or a wrong result that no check has seen, replay it to find the cause."""
+        if not (data := trial.data) or trial.check or trial.status not in ("crashed", "wrong"):
+            return trial
+        launch, crashed = data.prepared.launch, trial.status == "crashed"
+        budget_s = _budget(data.configuration, None if crashed else _WRONG_RESULT_S)
+        # Where an output has the launch's shape, a wrong element most likely names its work-item.
+        suspects = [
+            difference.index[::-1]
+            for verification in trial.verifications
+            if verification.shape[::-1] == launch.ndrange.requested_size
+            for difference in verification.differences[:1]
+        ]
+        return replace(trial, check=faults.replay(launch, budget_s, crashed, suspects))
+
+    @exclusive()
+    def check(self, configuration: Configuration, usual_s: float | None = None) -> Check:
+        return faults.check(configuration.prepare().launch, _budget(configuration, usual_s))
+
+    @exclusive()
+    def watch(self, configuration: Configuration) -> Watch | None:
+        if (work_item := configuration.scope.shape("watch")) is None:
+            return None
+        return watch(configuration.prepare().launch, work_item, _budget(configuration))
+
+    @exclusive()
+    def inspect(self, run: Run, views: Sequence[str]) -> Run:
+        return inspection.inspect(run, views)
+
+    @exclusive()
+    def rehearse(self, schedule: Schedule) -> None:
+        """Run a result's schedule once, so that it can be sampled."""
+        session = self._session(schedule.device)
+        session.execute(schedule)
+        session.collect(schedule)
+
+    @exclusive()
+    def sample(self, schedule: Schedule, count: int, cold: bool) -> list[tuple[int, int]]:
+        return self._session(schedule.device).sample(schedule, count, cold=cold)
+
+    def with_own_inputs(self, schedule: Schedule) -> Schedule:
+        return self._session(schedule.device).with_own_inputs(schedule)
+
+    def result(self, trial: Trial) -> Run:
+        """A prepared trial as a result, which keeps a copy of the inputs as they were."""
+        assert trial.data
+        session = self._session_of(trial.data.configuration)
+        run = make_run(trial, session.with_own_inputs(trial.data.prepared.schedule))
+        notes = session.notes() if isinstance(session, SlicedSession) else watchdog_notes(run)
+        return replace(run, notes=(*run.notes, *notes))
+
+    def _session_of(self, configuration: Configuration) -> DeviceSession:
+        return self._session(configuration.device, configuration.scope.number("slice_ms"))
+
+    def _session(self, device: Device, slice_ms: float | None = None) -> DeviceSession:
+        if (device, slice_ms) not in self._sessions:
+            sliced = SlicedSession(device, slice_ms, self.progress) if slice_ms else None
+            self._sessions[device, slice_ms] = sliced or DeviceSession(device)
+        return self._sessions[device, slice_ms]
+
+
+def _budget(configuration: Configuration, usual_s: float | None = None) -> float:
+    return configuration.scope.number("budget") or usual_s or faults.DEFAULT_BUDGET_S

@@ -1,0 +1,91 @@
+"""What came of one configuration, and the journal that keeps such trials."""
+
+import copy
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from clexplore.engine.session import Execution
+from clexplore.model.check import Check
+from clexplore.model.errors import BuildError, Error, KernelFault, KernelTimeout
+from clexplore.model.findings import Finding, Verification
+from clexplore.model.point import Point
+from clexplore.model.sweep import Row, Status
+from clexplore.model.timing import Event, Timing, Work
+from clexplore.model.types import Array
+from clexplore.planning.resolver import Configuration, Prepared
+
+_STATUSES: dict[type, Status] = {
+    BuildError: "build-failed",
+    KernelTimeout: "timeout",
+    KernelFault: "crashed",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """The part of a trial that holds arrays."""
+
+    configuration: Configuration
+    prepared: Prepared
+    execution: Execution | None = None
+    """None if it did not run to its end on the device."""
+    outputs: dict[str, Array] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    point: Point
+    params: dict[str, Any]
+    error: Error | None = None
+    check: Check | None = None
+    verifications: tuple[Verification, ...] = ()
+    events: tuple[Event, ...] = ()
+    work: Work = field(default_factory=Work)
+    timing: Timing | None = None
+    tied: bool = False
+    dissent: str = ""
+    """With no right value to go by: how its outputs stand apart from other trials'."""
+    data: Data | None = None
+    """None in a journal, and where the configuration could not be prepared."""
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        failures = (each for each in self.verifications if not each.passed)
+        wrong = (Finding("wrong-result", None, failure.message) for failure in failures)
+        return (*wrong, *(self.check.findings if self.check else ()))
+
+    @property
+    def faults(self) -> list[Finding]:
+        return [each for each in self.findings if not each.is_advice and each.kind != "not-checked"]
+
+    @property
+    def status(self) -> Status:
+        """The one verdict, whichever front end asked."""
+        if self.error:
+            return _STATUSES.get(type(self.error), "illegal")
+        return "wrong" if self.faults else "ok"
+
+    def row(self, problem: int = 0) -> Row:
+        reason = " ".join(fault.message for fault in self.faults) or self.dissent
+        return Row(
+            self.params,
+            self.status,
+            self.timing,
+            str(self.error or reason),
+            problem,
+            self.tied,
+            bool(self.dissent),
+            self.work,
+            self.events,
+            self.error.explanation if self.error else None,
+        )
+
+
+class Journal(dict[Point, Trial]):
+    """The latest trial of each point. A sweep and the explorer both write and read it."""
+
+    def record(self, trial: Trial) -> Trial:
+        # The copy of an error has no traceback, which would hold the arrays too.
+        self[trial.point] = replace(trial, data=None, error=copy.copy(trial.error))
+        return self[trial.point]

@@ -1,0 +1,1 @@
+"""Tries many configurations, and ranks those that are right."""
