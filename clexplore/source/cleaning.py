@@ -1,6 +1,5 @@
 """Source as people really save and paste it, made plain."""
 
-import codecs
 import re
 import unicodedata
 from pathlib import Path
@@ -27,12 +26,9 @@ _LOOKALIKES = {
     "\u2260": "!=",
     "\x1a": "",
 }
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# Other code pages matter only in comments, and a guess at one would garble pasted punctuation.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_DOS_END = b"\x1a"
 
 
 def too_large(what: str) -> BuildError:
@@ -44,6 +40,8 @@ def too_large(what: str) -> BuildError:
 
 def read_text(path: Path) -> str:
     """A file's text, whichever ordinary encoding and line ends it was saved with."""
+    import chardet  # Slow to load, and most cells read no file.
+
     try:
         with path.open("rb") as file:
             data = file.read(4 * MAX_SOURCE_BYTES + 1)
@@ -56,24 +54,12 @@ def read_text(path: Path) -> str:
         ) from None
     if len(data) > 4 * MAX_SOURCE_BYTES:
         raise too_large(str(path))
-    text = _decode(data).rstrip("\0")
-    if "\0" in text:
+    encoding = chardet.detect(
+        data.rstrip(_DOS_END), max_bytes=4 * MAX_SOURCE_BYTES, include_encodings=_ENCODINGS
+    )["encoding"]
+    if not encoding or "\0" in (text := data.decode(encoding, "replace").rstrip("\0")):
         raise BuildError(f"{path} is not a text file.", "Give OpenCL C source, not a binary.")
     return plain_lines(text)
-
-
-def _decode(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, "replace")
-    # Unmarked UTF-16: source is mostly ASCII, so every other byte is zero.
-    for zeros, encoding in ((data[1::2], "utf-16-le"), (data[::2], "utf-16-be")):
-        if zeros.count(0) > 0.7 * len(zeros):
-            return data.decode(encoding, "replace")
-    try:
-        return data.decode("utf-8")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")
 
 
 def plain_lines(text: str) -> str:

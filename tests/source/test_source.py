@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from clexplore import BuildError, Error, Kernel, OptionError
 from clexplore.model.program import Source
+from clexplore.source.cleaning import without_comments
 from clexplore.source.includes import assemble, read_source
 from clexplore.source.messages import diagnostics
 
@@ -37,6 +38,38 @@ def build_error(device, source, **settings):
 def test_a_file_saved_in_any_ordinary_way_is_the_clean_file(tmp_path, saved):
     (tmp_path / "k.cl").write_bytes(saved)
     assert assemble(read_source(tmp_path / "k.cl")).text.rstrip() == CLEAN.rstrip()
+
+
+@pytest.mark.parametrize(
+    ("saved", "code"),
+    [
+        (b"", ""),
+        (b"int\xa0a;", "int a;"),
+        (b"int a;\x1a", "int a;"),
+        (b"kernel void k(global int *x) {}\0", "kernel void k(global int *x) {}"),
+        ("int a;".encode("utf-16-le"), "int a;"),
+        ("\ufeffint a;".encode("utf-32-be"), "int a;"),
+        ("f(\u201ca\u201d,\xa07 \u2013 \u2018b\u2019);".encode("cp1252"), "f(\"a\", 7 - 'b');"),
+        ("int a; // 日本語のコメント、表示\nint b;".encode("shift_jis"), "int a; int b;"),
+        ("int a; /* 矩阵乘法 */ int b;".encode("gbk"), "int a; int b;"),
+        ("int a; // умножение матриц\nint b;".encode("koi8-r"), "int a; int b;"),
+        (b"// \x81\xff\nint a = 7 \x96 2;", "int a = 7 - 2;"),
+        pytest.param(
+            b"// padding\n" * 30_000 + "int a = 7 \u2212 2;".encode(), "int a = 7 - 2;", id="late"
+        ),
+    ],
+)
+def test_code_survives_whatever_its_comments_are_written_in(tmp_path, saved, code):
+    (tmp_path / "k.cl").write_bytes(saved)
+    text = assemble(read_source(tmp_path / "k.cl")).text
+    assert without_comments(text, keep_literals=True).split() == code.split()
+
+
+@pytest.mark.parametrize("saved", [b"\x7fELF\2\1\1\0\0\0\0\0abc", bytes(range(256)) * 4])
+def test_a_binary_is_refused(tmp_path, saved):
+    (tmp_path / "k.cl").write_bytes(saved)
+    with pytest.raises(BuildError, match="not a text file"):
+        read_source(tmp_path / "k.cl")
 
 
 def test_characters_from_slides_are_mended_outside_strings(cpu):
