@@ -116,8 +116,10 @@ class Exploration:
         with exclusive():
             trial = self._evaluate(configuration)
             if known and known.timing and not trial.error:
-                kept = known.check or trial.check
-                trial = replace(known, events=trial.events, data=trial.data, check=kept)
+                # A racy kernel may be wrong only now, or only before. Either way it is wrong.
+                worse, check = trial if trial.faults else known, known.check or trial.check
+                kept = replace(known, verifications=worse.verifications, check=check)
+                trial = replace(kept, events=trial.events, data=trial.data)
             else:
                 first_look = replace(rule_for(configuration.device), budget_s=0, patience_s=0.1)
                 trial = self.evaluator.time(trial, first_look)
@@ -182,6 +184,8 @@ class Exploration:
     def fill_in(self, progress: Progress, changed: Callable[[], None]) -> None:
         """Sweep the charts' points. Rivals are timed in turns, so their ties are real ones."""
         rivals = self.along_local() + (self.along(self.focus) if self.focus else [])
+        # One lucky launch must not clear a choice in which a fault has been seen.
+        rivals = [s for s in rivals if not ((known := self.at(s)) and known.faults)]
         sizes = [s for s in self.along_global() if not self.at(s) and s not in rivals]
         batches = [list(dict.fromkeys(rivals)), *([setting] for setting in sizes)]
         done, total = 0, sum(map(len, batches))
@@ -191,7 +195,7 @@ class Exploration:
             progress(done + step, total, activity)
             changed()
 
-        for batch in batches:
+        for batch in filter(None, batches):
             space = Space(list(dict.fromkeys(map(self.controls.point, batch))))
             seconds = Interleaving.seconds if len(batch) > 1 else 0.1
             with exclusive():
@@ -212,11 +216,15 @@ class Exploration:
 
 
 def _copied(value: Any, memo: dict[int, Any]) -> Any:
-    """Data of the explorer's own. With deepcopy's memo, two names for one array stay one array."""
-    if type(value) is dict:
-        return {key: _copied(item, memo) for key, item in value.items()}
-    if is_device_array(value):
-        return memo.setdefault(id(value), value.get())
-    if type(value) in (list, tuple):
-        return memo.setdefault(id(value), type(value)(_copied(item, memo) for item in value))
-    return copy.deepcopy(value, memo) if isinstance(value, _DATA) else value
+    """Data of the explorer's own. Two names for one array stay one array."""
+    if id(value) not in memo:
+        memo[id(value)] = value  # For a container that holds itself.
+        if is_device_array(value):
+            memo[id(value)] = value.get()
+        elif isinstance(value, _DATA):
+            memo[id(value)] = copy.deepcopy(value)
+        elif type(value) is dict:
+            memo[id(value)] = {key: _copied(item, memo) for key, item in value.items()}
+        elif type(value) in (list, tuple):
+            memo[id(value)] = type(value)(_copied(item, memo) for item in value)
+    return memo[id(value)]

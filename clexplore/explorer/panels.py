@@ -10,7 +10,7 @@ from clexplore.explorer.exploration import Exploration
 from clexplore.explorer.settings import Setting
 from clexplore.model import wording
 from clexplore.model.run import Run
-from clexplore.model.sweep import value_text
+from clexplore.model.sweep import Sweep, value_text
 from clexplore.views import arrays, launch_pictures, svg
 from clexplore.views import check as check_view
 from clexplore.views import run as run_view
@@ -88,6 +88,8 @@ def _verdict(exploration: Exploration) -> tuple[str, Tone]:
 def _messages(exploration: Exploration, trial: Trial) -> Iterator[Block]:
     if trial.error:
         yield failure_message("bad", "", explained_error(trial).explanation)
+        if trial.check and not trial.check.is_replay:
+            yield from check_view.blocks(trial.check)
     elif exploration.launch:
         run = _as_run(exploration, trial)
         yield from run_view.problems(run)
@@ -105,24 +107,18 @@ def overview(exploration: Exploration) -> Iterator[Block]:
     pictures: list[Block] = []
     if exploration.focus:
         pictures.append(Picture(partial(_named_chart(exploration).draw, height=190)))
-    if (
-        launch
-        and launch.ndrange.local_size
-        and len(launch.ndrange.local_size) == launch.ndrange.dimensions
-    ):
+    if launch and len(launch.ndrange.local_size or ()) == launch.ndrange.dimensions:
         pictures.append(Picture(partial(launch_pictures.ndrange_picture, launch.ndrange)))
         if trial and trial.events:
-            has_transfers = any(event.kind == "upload" for event in trial.events)
-            caption = (
-                ""
-                if has_transfers or len(trial.events) > 1 or not launch.memories()
-                else "The data was on the device already."
-            )
+            had_its_data = len(trial.events) == 1 and launch.memories()  # No event but the kernel.
+            caption = "The data was on the device already." if had_its_data else ""
             pictures.append(Picture(partial(launch_pictures.event_picture, trial.events), caption))
         gauges = launch_pictures.limit_gauges(launch)
-        has_free_place = len(pictures) % 2
-        yield Row([*pictures, gauges] if has_free_place else pictures)
-        yield from [] if has_free_place else [gauges]
+        if len(pictures) % 2:  # The last row has a free place.
+            yield Row([*pictures, gauges])
+        else:
+            yield Row(pictures)
+            yield gauges
     elif pictures:
         yield Row(pictures)
     outputs = exploration.data.outputs if exploration.data else {}
@@ -148,11 +144,8 @@ def _curves(
     log_x: bool,
 ) -> Curves:
     baseline = exploration.baseline
-    timing = (
-        baseline.timing
-        if isinstance(baseline, Run)
-        else baseline and baseline.best and baseline.best.timing
-    )
+    timed = baseline.best if isinstance(baseline, Sweep) else baseline
+    timing = timed.timing if timed else None
     y_label = "simulation time" if exploration.setting.device.is_simulator else "kernel time"
     return Curves(
         f"Time against {name}",

@@ -6,6 +6,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterable
+from functools import partial
 from importlib import resources
 from typing import Any
 
@@ -29,8 +30,8 @@ from clexplore.model.run import Run
 from clexplore.model.spelling import spelled
 from clexplore.views import inspection as inspection_view
 from clexplore.views import render
-from clexplore.views import run as run_view
 from clexplore.views.blocks import Block, Gauge, Gauges, Message, Preformatted
+from clexplore.views.check import finding_message
 from clexplore.views.sweep import failure_message
 
 _SNAPSHOT_AFTER_S = 0.4
@@ -83,7 +84,8 @@ class Explorer:
             self.tabs,
         ]
         self.widget = widgets.VBox(parts).add_class("clx-explorer")
-        with spelled(plan.in_flags, has_switches=True):
+        self._spelled = partial(spelled, plan.in_flags, has_switches=True)
+        with self._spelled():
             for _ in self.exploration.visit(self.exploration.setting):
                 self._paint()
             self._draw_tabs()
@@ -123,7 +125,7 @@ class Explorer:
     def _submit(self, action: Callable[[], None]) -> None:
         """Every job first catches up with the controls, so none can show a stale choice."""
 
-        @spelled(self.exploration.plan.in_flags, has_switches=True)
+        @self._spelled()
         def job() -> None:
             try:
                 self._notify([])
@@ -135,15 +137,8 @@ class Explorer:
                 self._notify([failure_message("bad", "", error.explanation)])
             except Exception:
                 # On a thread, a traceback would land in whichever cell is running.
-                self._notify(
-                    [
-                        Message(
-                            "bad",
-                            "clexplore failed.",
-                            details=[Preformatted(traceback.format_exc())],
-                        )
-                    ]
-                )
+                details = [Preformatted(traceback.format_exc())]
+                self._notify([Message("bad", "clexplore failed.", details=details)])
             finally:
                 self.buttons["cancel"].disabled = True
 
@@ -172,7 +167,7 @@ class Explorer:
 
     def _say_busy(self, is_painted: threading.Event) -> None:
         """A slow choice must not leave the last one's numbers standing as if they were its own."""
-        with self._painting:
+        with self._painting, self._spelled():
             if not is_painted.is_set():
                 self.readout.value = render.html(panels.readout(self.exploration))
 
@@ -201,8 +196,9 @@ class Explorer:
             self._has_devices = True
 
     def _still(self) -> dict[str, str]:
-        content = [*panels.readout(self.exploration), *panels.overview(self.exploration)]
-        content += inspection_view.sections(self._inspected) if self._inspected else ()
+        with self._spelled():
+            content = [*panels.readout(self.exploration), *panels.overview(self.exploration)]
+            content += inspection_view.sections(self._inspected) if self._inspected else ()
         page = render.page(
             [*content, Message("note", "A still picture. Run the cell for sliders.")]
         )
@@ -223,7 +219,7 @@ class Explorer:
             if getattr(run, name) is None:
                 self.buttons["cancel"].disabled = self._jobs.synchronous
                 run = self._inspected = exploration.evaluator.inspect(run, [name])
-            advice = [run_view.finding_message(f) for f in run.findings if f.is_advice]
+            advice = [finding_message(f) for f in run.findings if f.is_advice]
             self.panes[name].value = render.html([*inspection_view.view(run, name), *advice])
 
     def _fill_in(self) -> None:

@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from clexplore.model import wording
 from clexplore.model.check import Check, Coverage, Fault
+from clexplore.model.findings import Finding
 from clexplore.model.ndrange import Shape
 from clexplore.model.spelling import spell
 from clexplore.views import svg
@@ -34,12 +35,14 @@ def conclusion(check: Check) -> Iterator[Block]:
 
 def messages(check: Check) -> Iterator[Message]:
     for fault in check.faults:
-        finding = fault.finding
-        details: list[Block] = [Listing(finding.excerpts)] if finding.excerpts else []
-        if fault.groups:
-            details.append(Picture(partial(picture, check, fault)))
-        tone: Tone = "warn" if finding.kind == "not-checked" or finding.is_advice else "bad"
-        yield Message(tone, finding.message, finding.remedy, details)
+        pictures = [Picture(partial(picture, check, fault))] if fault.groups else []
+        yield finding_message(fault.finding, *pictures)
+
+
+def finding_message(finding: Finding, *pictures: Block) -> Message:
+    tone: Tone = "warn" if finding.is_advice or finding.kind == "not-checked" else "bad"
+    listing = [Listing(finding.excerpts)] if finding.excerpts else []
+    return Message(tone, finding.message, finding.remedy, [*listing, *pictures])
 
 
 def error_lines(replay: Check | None) -> Iterator[str]:
@@ -150,15 +153,14 @@ class _Grid:
         text = partial(self._drawing.text, opacity=0.75)
         right, below = self._left + self.columns * self._across, self.bottom + 7
         self._drawing.text(self._left, 7, title, font_weight=600)
-        end = f"{self._full[0] - 1:,}"
+        end, axis = f"{self._full[0] - 1:,}", f"{noun} 0" if len(self._sizes) > 1 else noun
         if right - self._left > 110:
             text(self._left, below, "0")
             text(right, below, end, "end")
-            axis = f"{noun} 0" if len(self._sizes) > 1 else noun
             axis += f", in rows of {self._wrap}" if self._wrap else ""
             text((self._left + right) / 2, below, axis, "middle")
         else:
-            text(self._left, below, f"{noun}{' 0' * (len(self._sizes) > 1)}: 0 to {end}")
+            text(self._left, below, f"{axis}: 0 to {end}")
         if self.rows > 1:
             text(self._left - 4, self.top + 4, "0", "end")
         if self.bottom - self.top > 20 and self.rows > 1:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from clexplore.model import wording
-from clexplore.model.findings import Finding, Verification
+from clexplore.model.findings import Verification
 from clexplore.model.program import Diagnostic
 from clexplore.model.run import Run
 from clexplore.model.timing import FEWEST_FOR_INTERVAL, Timing
@@ -45,7 +45,7 @@ def report(run: Run) -> Iterator[Block]:
     yield from problems(run)
     yield from check.conclusion(run.check) if run.check else ()
     yield from cautions(run)
-    yield from (finding_message(finding) for finding in run.findings if finding.is_advice)
+    yield from (check.finding_message(finding) for finding in run.findings if finding.is_advice)
     yield from compiler_warnings(run.warnings)
     yield from (Message("note", note) for note in run.notes)
     if run.watch:
@@ -141,7 +141,7 @@ def problems(run: Run) -> Iterator[Block]:
         yield message
     for finding in run.findings:
         if not finding.is_advice and finding.message not in told:
-            yield finding_message(finding)
+            yield check.finding_message(finding)
 
 
 def cautions(run: Run) -> Iterator[Block]:
@@ -159,12 +159,6 @@ def wrong_result(failure: Verification) -> Message:
     table = Table(["element", "got", "expected"], rows, numeric=(1, 2))
     picture = Picture(partial(arrays.wrong_map, failure.subject, failure.where, failure.shape))
     return Message("bad", failure.message, details=[Row([table, picture])])
-
-
-def finding_message(finding: Finding, *pictures: Block) -> Message:
-    tone: Tone = "warn" if finding.is_advice or finding.kind == "not-checked" else "bad"
-    listing = [Listing(finding.excerpts)] if finding.excerpts else []
-    return Message(tone, finding.message, finding.remedy, [*listing, *pictures])
 
 
 def compiler_warnings(warnings: Iterable[Diagnostic]) -> Iterator[Block]:

@@ -4,12 +4,14 @@ import gc
 import html
 import re
 import weakref
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from clexplore import Kernel, OptionError
 from clexplore.evaluation.evaluator import exclusive
+from clexplore.model.check import Check, Coverage
 from tests.support import VADD, eventually
 
 A = np.arange(1000, dtype=np.float32)
@@ -211,3 +213,46 @@ def test_the_line_magic(notebook):
     assert "Work-group size" in notebook.ok("%clexplore --sync").text
     assert "Work-group size" in notebook.ok("%clexplore run --sync").text
     assert "not the result of a launch" in notebook.fails("%clexplore vadd", OptionError)
+
+
+def test_fill_in_does_not_clear_a_choice_with_a_fault(opened, simulator):
+    explorer = opened(
+        "kernel void k(global int *x) {\n x[0]++; }", {}, 2, 2, out={"x": 1}, repeat=2
+    )
+    press(explorer, "check")
+    press(explorer, "fill")
+    assert "✗ data race" in words(explorer.readout)
+
+
+def test_a_choice_that_is_wrong_on_a_later_visit_is_wrong(opened):
+    right = {"x": 1}
+    source = "kernel void k(global int *x) { x[get_global_id(0)] = 1; }"
+    expect = {"x": lambda local_size: right["x"]}
+    explorer = opened(source, {}, 2, 2, out="x", expect=expect, repeat=2)
+    press(explorer, "fill")
+    explorer.exploration._resolver.memo.clear()
+    right["x"] = 2
+    assert "2 of 2 elements of x differ" in move(explorer, explorer.inputs.local_sliders[0], 1)
+
+
+def test_check_reports_on_a_crashing_choice(opened, simulator):
+    explorer = opened(MOODY, {"x": np.zeros(16, np.int32)}, 16, 1)
+    press(explorer, "check")
+    assert "Checked" in words(explorer.readout) and "line 4" in words(explorer.readout)
+
+
+def test_the_still_picture_speaks_of_keywords(vadd, capsys):
+    exploration, trial = vadd.exploration, vadd.exploration.trial
+    partial = Check(exploration.launch.ndrange, (), (Coverage("races", 1, "time ran out"),))
+    exploration.journal.record(replace(trial, check=partial))
+    vadd.show()
+    shown = capsys.readouterr().out
+    assert "larger `budget`" in shown and "--budget" not in shown
+
+
+def test_data_that_holds_itself_is_copied(opened):
+    table = {"n": 4}
+    table["self"] = table
+    source = "kernel void k(global int *x, int n) { x[get_global_id(0)] = n; }"
+    explorer = opened(source, {"table": table, "n": lambda table: table["n"]}, 4, 2, out="x")
+    assert explorer.exploration.trial.status == "ok"
