@@ -77,7 +77,8 @@ class SlicedSession(DeviceSession):
         **_: bool,
     ) -> Execution:
         """The kernel's event lasts as long as the pieces together, without the gaps."""
-        return self._in_pieces(Schedule.of(work).launches[0], fresh, keep_bytes, cold=False)
+        (launch,) = Schedule.of(work).launches
+        return self._in_pieces(launch, fresh, keep_bytes, cold=False)
 
     def sample(
         self, work: Schedule | Launch, count: int, seconds: float = math.inf, cold: bool = False

@@ -83,13 +83,12 @@ class Controls:
         before, after = self.sizes(setting), self.sizes(moved)
         if (before.global_size, before.global_stops) != (after.global_size, after.global_stops):
             moved = replace(moved, global_size=after.global_size)
-        is_tied = name in self.plan.depends(self.plan.local_size) or self.plan.local_size is None
+        given = self.plan.local_size
         is_tied = (
-            is_tied
-            and before.local_size != after.local_size
-            and name not in (self.problem_names - self.plan.depends(self.plan.local_size))
+            name not in self.problem_names if given is None else name in self.plan.depends(given)
         )
-        if is_tied or len(after.local_size) != len(setting.local_size):
+        has_changed = is_tied and before.local_size != after.local_size
+        if has_changed or len(after.local_size) != len(setting.local_size):
             moved = replace(moved, local_size=after.local_size)
         return moved
 

@@ -9,21 +9,7 @@ import numpy as np
 from clexplore.model import wording
 from clexplore.model.errors import OptionError
 from clexplore.model.presentable import Presentable
-from clexplore.views import render
 from clexplore.views.blocks import Block, Header, Message
-
-
-class Card(Presentable):
-    """Something of the labs that shows itself as blocks."""
-
-    def blocks(self) -> list[Block]:
-        raise NotImplementedError
-
-    def __str__(self) -> str:
-        return render.text(self.blocks())
-
-    def _repr_html_(self) -> str:
-        return render.page(self.blocks())
 
 
 @dataclass(frozen=True)
@@ -39,7 +25,7 @@ class Rule:
 
 
 @dataclass(eq=False, repr=False)
-class Exercise(Card):
+class Exercise(Presentable):
     """A task for `--exercise`. Its functions take what they need by name.
 
     `sizes` gives each name a value for every test; a `range` stands for a random one of its

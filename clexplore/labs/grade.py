@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from clexplore.labs.exercise import Card, Exercise
+from clexplore.labs.exercise import Exercise
 from clexplore.model import wording
 from clexplore.model.check import Check
 from clexplore.model.errors import Error
+from clexplore.model.presentable import Presentable
 from clexplore.model.run import Run
 from clexplore.views import check as check_view
 from clexplore.views import render
@@ -50,7 +51,7 @@ class Ruling:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Grade(Card):
+class Grade(Presentable):
     exercise: Exercise
     trials: tuple[Trial, ...]
     """They stop at the first that fails."""
@@ -78,7 +79,7 @@ class Grade(Card):
 
     def __str__(self) -> str:
         offer = Message("note", "For one hint at a time, call the exercise's hint().")
-        return render.text([*self._verdict(), *[offer] * bool(self._hints), *self._extras()])
+        return render.text([*self._verdict(), *([offer] if self._hints else []), *self._extras()])
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
         record = {"exercise": self.exercise.name, "status": self.status}

@@ -15,7 +15,7 @@ from clexplore.model.errors import KernelFault, KernelTimeout, LaunchError
 from clexplore.model.findings import Finding
 from clexplore.model.formula import from_function
 from clexplore.model.plan import Plan
-from clexplore.model.progress import Progress
+from clexplore.model.progress import Progress, no_progress
 from clexplore.model.run import Run
 from clexplore.planning.scope import MISSING
 
@@ -29,7 +29,7 @@ def grade(exercise: Exercise, plan: Plan, progress: Progress | None = None) -> G
     rng = np.random.default_rng()
     all_sizes = list(exercise.draw_sizes(rng))
     steps = len(all_sizes) + 2
-    report = progress or (lambda *_: None)
+    report = progress or no_progress
     cases: list[Case] = []
     trials: list[Trial] = []
     for done, sizes in enumerate(all_sizes):
@@ -104,8 +104,8 @@ def _rulings(exercise: Exercise, case: Case, run: Run) -> tuple[Ruling, ...]:
 def _extras(case: Case) -> Run | None:
     """An ordinary launch of the test, for a cell that asks for more than the grade."""
     plan = case.configuration.plan
-    wishes = (plan.show, plan.inspect, plan.watch, plan.baseline, plan.repeat, plan.slice_ms)
-    if any(wishes) or plan.bytes or plan.flops or plan.cold:
+    wishes = "show", "inspect", "watch", "baseline", "repeat", "slice_ms", "bytes", "flops", "cold"
+    if any(map(plan.has, wishes)):
         # A racy kernel may fail only now; the grade stands without the extras.
         with contextlib.suppress(KernelFault, KernelTimeout):
             return run_one(case.configuration)

@@ -8,10 +8,10 @@ from pathlib import Path
 from markupsafe import Markup
 
 from clexplore.engine import discovery
-from clexplore.labs.exercise import Card
 from clexplore.model import wording
 from clexplore.model.device import Device
 from clexplore.model.errors import OptionError
+from clexplore.model.presentable import Presentable
 from clexplore.model.run import Run
 from clexplore.model.sweep import Sweep
 from clexplore.storage.results import load
@@ -63,7 +63,7 @@ def beside(topic: str, **own: Run | Sweep) -> "SideBySide":
 
 
 @dataclass(frozen=True, eq=False)
-class SideBySide(Card):
+class SideBySide(Presentable):
     own: Results
     recorded: Results
 
@@ -148,7 +148,7 @@ def _timeline(run: Run) -> Iterator[Block]:
 def _reading(name: str, run: Run) -> str:
     assert run.timing
     rates = "".join(f", {rate}" for rate in run.work.rates(run.timing))
-    return f"{name}: {wording.duration(run.timing.median_ns)}{rates}" + " (wrong)" * (not run.ok)
+    return f"{name}: {wording.duration(run.timing.median_ns)}{rates}{'' if run.ok else ' (wrong)'}"
 
 
 def _bars(runs: Mapping[str, Run]) -> Markup:

@@ -102,9 +102,9 @@ class Session:
         self._print(outcome.run.printed if outcome.run else "", plan)
         if isinstance(report, Run):
             report = replace(report, printed="")
-        if isinstance(report, Run) and (lost := temporaries(report.targets, plan.variables)):
-            note = f"No variable holds the new {wording.listing(lost)}: use --out, or --as."
-            report = replace(report, notes=(*report.notes, *[note] * (not plan.keep_as)))
+            if not plan.keep_as and (lost := temporaries(report.targets, plan.variables)):
+                note = f"No variable holds the new {wording.listing(lost)}: use --out, or --as."
+                report = replace(report, notes=(*report.notes, note))
         if not plan.quiet:
             display(report)  # type: ignore[no-untyped-call]
         elif isinstance(report, Run | Sweep) and not report.ok:

@@ -30,9 +30,10 @@ _ON_DEMAND = {
 }
 
 
-def report(result: object) -> list[Block]:
+def report(result: Any) -> list[Block]:
+    """What lives above the views, as the labs do, gives its own `blocks()`."""
     with spelled(getattr(result, "in_flags", True)):
-        return list(_REPORTS[type(result)](result))
+        return list(_REPORTS[type(result)](result) if type(result) in _REPORTS else result.blocks())
 
 
 def text(result: object) -> str:

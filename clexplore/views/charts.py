@@ -131,16 +131,16 @@ class HeatMap:
                 time = max(mark.timing.median_ns, 1)
                 fill, ink = svg.shade(math.log(time / low) / math.log(high / low))
                 plot.rect(*box, fill, rx=2, tip=mark.tip, data_point=mark.label)
-                words = "★ " * mark.is_best + wording.duration(time) * (across > 62)
+                words = wording.duration(time) if across > 62 else ""
+                words = f"★ {words}".strip() if mark.is_best else words
                 if down >= 12 and words:
-                    plot.text(
-                        x, y, words.strip(), "middle", fill=ink, font_size=10, pointer_events="none"
-                    )
+                    plot.text(x, y, words, "middle", fill=ink, font_size=10, pointer_events="none")
             else:
                 plot.rect(*box, svg.INK, rx=2, opacity=0.07, tip=mark.tip)
                 if mark.failure and down >= 10:
                     plot.text(x, y, "✗", "middle", fill=svg.RED, pointer_events="none")
-            outlines += [box] * mark.is_current
+            if mark.is_current:
+                outlines.append(box)
         for box in outlines:
             plot.rect(*box, "none", rx=2, stroke=svg.ORANGE, stroke_width=2.5)
         if any(mark.is_best for mark in self.cells.values()):

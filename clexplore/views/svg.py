@@ -183,7 +183,7 @@ class Plot(Drawing):
         super().__init__(width, height, title)
         self._axes = x, y
         widest = max(map(len, y.ticks.values()), default=0)
-        self.left, self.right = 8 + 18 * bool(y.label) + CHARACTER_WIDTH * widest, width - right
+        self.left, self.right = (26 if y.label else 8) + CHARACTER_WIDTH * widest, width - right
         self.top, self.bottom = 24.0, height - 36
         self.title(title)
         self._draw_x(x)

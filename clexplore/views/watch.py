@@ -7,7 +7,7 @@ from clexplore.model.check import Step, Watch
 from clexplore.model.spelling import spell
 from clexplore.views.blocks import Block, Message, Section, Table, Tone
 
-_LONGEST_SOURCE = 64
+_LONGEST_SOURCE, _IN_AN_ERROR = 64, 8
 
 
 def section(watch: Watch) -> Section:
@@ -38,9 +38,9 @@ def happening(step: Step) -> str:
     return f"returns {step.value}".strip() if step.kind == "return" else step.subject
 
 
-def last_lines(watch: Watch, count: int = 8) -> list[str]:
+def last_lines(watch: Watch) -> list[str]:
     """For the message of an error, where there is no report."""
-    steps = [f"  {step.excerpt.place}: {happening(step)}" for step in watch.steps[-count:]]
+    steps = [f"  {step.excerpt.place}: {happening(step)}" for step in watch.steps[-_IN_AN_ERROR:]]
     if not steps:
         return [f"{spell('watch')} found nothing: {watch.failure}"] if watch.failure else []
     return [f"The last steps of work-item {watch.work_item} in the simulator:", *steps]

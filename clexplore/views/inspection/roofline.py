@@ -134,7 +134,7 @@ def _picture(name: str, roofline: Roofline, ceilings: Ceilings) -> Markup:
         plot.line(x, y, x, roof, svg.ORANGE, stroke_dasharray="2 3")
         fill = "none" if is_estimate else svg.ORANGE
         plot.dot(x, y, 4.5, fill, stroke=svg.ORANGE, stroke_width=2, tip=name)
-        label = name[:24] + " (estimated)" * is_estimate
+        label = f"{name[:24]} (estimated)" if is_estimate else name[:24]
         fits = x + 12 + svg.CHARACTER_WIDTH * len(label) < plot.right
         shift = -12 if y < roof - 4 else 10
         plot.text(x + (9 if fits else -9), y + shift, label, "start" if fits else "end")

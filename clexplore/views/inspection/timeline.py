@@ -82,7 +82,8 @@ def _stats(timeline: Timeline) -> Iterator[Stat]:
         yield Stat("groups at once", f"{lanes:,}", "at most", major=True)
     else:
         used = f"{timeline.units_used} of {lanes}"
-        yield Stat("compute units used", used, "inferred" * timeline.lanes_inferred, major=True)
+        detail = "inferred" if timeline.lanes_inferred else ""
+        yield Stat("compute units used", used, detail, major=True)
     yield Stat("busy", f"{timeline.busy:.0%}", f"of {wording.duration(span)}", major=True)
     if not is_packed:
         yield Stat("resident groups", f"{timeline.resident}", "on a unit at once")

@@ -99,7 +99,8 @@ def _draw_idle(plot: svg.Plot, timeline: Timeline) -> None:
         # Each stroke lies on a line x + y = a multiple of 6.
         for level in range(math.ceil((left + top) / 6) * 6, int(plot.right + bottom), 6):
             x1, x2 = max(level - bottom, left), min(level - top, plot.right)
-            strokes += [f"M{x1:.1f} {level - x1:.1f}L{x2:.1f} {level - x2:.1f}"] * (x2 > x1)
+            if x2 > x1:
+                strokes.append(f"M{x1:.1f} {level - x1:.1f}L{x2:.1f} {level - x2:.1f}")
     if len(ends) <= _MOST_ROWS:
         plot.add("path", d="".join(strokes), stroke=svg.INK, opacity=0.25, fill="none")
 
