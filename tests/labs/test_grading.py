@@ -142,7 +142,7 @@ def test_the_answer_follows_the_explorers_local_size(student):
     explorer = Explorer(student["graded"].plan, synchronous=True)
     explorer.inputs.local_sliders[0].value = 16
     assert explorer.exploration.setting.local_size == (16,)
-    assert explorer.exploration.point.row.status == "ok"
+    assert explorer.exploration.trial.status == "ok"
     explorer.close()
 
 
