@@ -26,7 +26,7 @@ SIZES, SOURCE = {SIZES}, {VADD!r}
 OURS = "%%clkernel --global n --local SIZES --pad --out c --expect c=a+b --explore" + VADD
 THEIRS = """
 import ipywidgets, matplotlib.pyplot as plt, pyopencl as cl
-device = cl.get_platforms()[0].get_devices()[0]
+device = cl.get_platforms()[POSITION[0]].get_devices()[POSITION[1]]
 context = cl.Context([device])
 queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
 kernel, result, seen = cl.Program(context, SOURCE).build().vadd, np.empty_like(a), {}
@@ -87,12 +87,14 @@ MOVE = """async ([index, key, size]) => {
 
 
 def main():
-    start(__doc__)
+    device, _ = start(__doc__)
+    # The first platform may be the simulator, so both sides are told which device to use.
+    setup = f"{SETUP.strip()}\nPOSITION = {device.position}\n%cldevice {device.label}"
     with (
         tempfile.TemporaryDirectory() as folder,
         jupyterlab(folder, find_chromium(), height=2600) as lab,
     ):
-        lab.open("sliders.ipynb", [SETUP.strip(), OURS, THEIRS])
+        lab.open("sliders.ipynb", [setup, OURS, THEIRS])
 
         def slide(key, sizes):
             times = {1: [], 2: []}

@@ -84,16 +84,7 @@ class Schedule:
 
     def on(self, others: Mapping[Memory, Memory]) -> "Schedule":
         """The same steps, with other buffers in place of some."""
-
-        def swapped(value: Any) -> Any:
-            if isinstance(value, tuple):
-                return tuple(map(swapped, value))
-            return others.get(value, value) if isinstance(value, Memory) else value
-
-        def moved(action: Any) -> Any:
-            return replace(action, **{name: swapped(v) for name, v in vars(action).items()})
-
-        steps = {step: Step(moved(step.action), step.queue) for step in dict.fromkeys(self.steps)}
+        steps = {step: _moved(step, others) for step in dict.fromkeys(self.steps)}
         return replace(self, steps=tuple(map(steps.__getitem__, self.steps)))
 
     def launch_number(self, step: int) -> int:
@@ -103,3 +94,11 @@ class Schedule:
     @property
     def nbytes(self) -> int:
         return sum(memory.data.nbytes for memory in self.uses)
+
+
+def _moved(value: Any, others: Mapping[Memory, Memory]) -> Any:
+    if isinstance(value, Step | Launch | Copy | Fill | Read):
+        return replace(value, **{name: _moved(v, others) for name, v in vars(value).items()})
+    if isinstance(value, tuple):
+        return tuple(_moved(item, others) for item in value)
+    return others.get(value, value) if isinstance(value, Memory) else value
