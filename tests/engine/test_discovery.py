@@ -1,5 +1,6 @@
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,14 @@ def test_selectors(cpu, simulator):
         match=rf"(?s)no device matches 'cpuu'. Did you mean cpu\?.*{re.escape(cpu.name)}",
     ):
         discovery.select("cpuu")
+
+
+def test_a_name_is_plain_text_and_no_pattern(cpu, monkeypatch):
+    xeon = replace(cpu, name="Intel(R) Xeon(R) [8480+]")
+    monkeypatch.setattr(discovery, "_each_device", lambda: iter([cpu, xeon]))
+    assert discovery.select("xeon(r) [8480+]") == discovery.select(xeon.label) == xeon
+    with pytest.raises(DeviceError, match=re.escape(xeon.name)):
+        discovery.select("xeon.*")
 
 
 def test_the_environment_sets_the_default(simulator, monkeypatch):
