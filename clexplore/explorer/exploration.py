@@ -84,8 +84,10 @@ class Exploration:
     def configuration(self) -> Configuration:
         return self._resolver.at(self.point)
 
-    def visit(self, setting: Setting) -> Iterator[None]:
-        """Go to a setting. Yields each time there is something new to show."""
+    def visit(self, setting: Setting, picked: str = "") -> Iterator[None]:
+        """Go to a setting, by the control `picked`. Yields whenever there is more to show."""
+        if picked and picked not in self.controls.problem_names:
+            self.focus = picked
         self.setting, self.data, self.launch, self.watch = setting, None, None, None
         self.visited[setting] = None
         configuration, point, known = self.configuration(), self.point, self.trial

@@ -148,8 +148,6 @@ class Explorer:
     def _catch_up(self) -> None:
         exploration = self.exploration
         setting, picked = self.inputs.apply(exploration.setting)
-        if picked and picked not in exploration.controls.problem_names:
-            exploration.focus = picked
         if setting != exploration.setting:
             self._inspected = None
         is_painted = threading.Event()
@@ -157,7 +155,7 @@ class Explorer:
         if not self._jobs.synchronous:
             late.start()
         try:
-            for _ in exploration.visit(setting):
+            for _ in exploration.visit(setting, picked):
                 with self._painting:
                     is_painted.set()
                     self._paint()

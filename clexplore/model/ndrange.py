@@ -53,7 +53,8 @@ class NDRange:
         return self.work_items - math.prod(self.requested_size)
 
     def __str__(self) -> str:
-        parts = [f"{wording.shape(self.global_size)} work-item{'s' * (self.work_items != 1)}"]
+        items = "work-item" if self.work_items == 1 else "work-items"
+        parts = [f"{wording.shape(self.global_size)} {items}"]
         if self.local_size and self.num_groups:
             noun = "group" if math.prod(self.num_groups) == 1 else "groups"
             parts[0] += (

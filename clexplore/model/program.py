@@ -43,7 +43,7 @@ class Excerpt:
         column = len(self.text[: (self.column or 1) - 1].expandtabs(4))
         if len(text) > width:
             start = max(0, column - width // 2)
-            head, tail = "…" * (start > 0), "…" * (start + width < len(text))
+            head, tail = "…" if start else "", "…" if start + width < len(text) else ""
             text, column = head + text[start : start + width] + tail, column - start + len(head)
         caret = [f"{'| ':>{len(margin)}}{' ' * column}^"] if self.column else []
         return [*map(SourceLine, [margin + text, *caret])]

@@ -89,7 +89,7 @@ def chrome_trace(result: Run | Sweep, path: str | Path | None = None) -> str:
             "ts": (event.start_ns - origin) / 1000,
             "dur": event.duration_ns / 1000,
             "pid": 1,
-            "tid": _LANES[event.kind],
+            "tid": _LANES.get(event.kind, _LANES["kernel"]),  # Copies and fills are on the device.
             "args": {"bytes": event.nbytes, **{name: ns / 1000 for name, ns in waited.items()}},
         }
 

@@ -12,7 +12,6 @@ from clexplore.model.timing import Event
 from clexplore.views import svg
 from clexplore.views.blocks import Gauge, Gauges, Tone
 
-_EVENT_COLOURS = {"upload": svg.BLUE, "kernel": svg.ORANGE, "download": svg.BLUE}
 _MOST_EVENTS = 8
 _SMALLEST_ITEM_PX = 4
 
@@ -150,7 +149,8 @@ def event_picture(events: Sequence[Event], width: float = 440) -> Markup:
         )
         plot.rect(queued, y - 5, max(submitted - queued, 1), 10, svg.PURPLE, tip=tip)
         plot.rect(submitted, y - 5, max(start - submitted, 0), 10, "#999", tip=tip)
-        plot.rect(start, y - 5, max(end - start, 1.5), 10, _EVENT_COLOURS[event.kind], tip=tip)
+        colour = svg.ORANGE if event.kind == "kernel" else svg.BLUE
+        plot.rect(start, y - 5, max(end - start, 1.5), 10, colour, tip=tip)
         plot.text(max(end, start + 1.5) + 4, y, took, opacity=0.85)
     running = [("copying", svg.BLUE), ("running", svg.ORANGE)]
     plot.legend_below([("queued", svg.PURPLE), ("submitted", "#999"), *running])
