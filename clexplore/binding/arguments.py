@@ -1,13 +1,14 @@
 """Gives each parameter its argument."""
 
 import operator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from clexplore.binding import images, packing
 from clexplore.binding.numbers import Misfit
+from clexplore.binding.poison import poison
 from clexplore.model import wording
 from clexplore.model.device import Device
 from clexplore.model.errors import ArgumentError
@@ -22,6 +23,7 @@ class NewArray:
     """What `--out` asks for."""
 
     shape: tuple[int, ...]
+    is_poisoned: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,10 +125,13 @@ class Binder:
             raise Misfit(f"the kernel cannot write to it, so {spell('outs')} would stay zero.")
         if parameter.type is None:
             blank = images.blank_image(value.shape, parameter, self.device)
-            return Bound(parameter, images.pack_image(blank, parameter, self.device), value, blank)
+            blank = poison(blank.shape, blank.dtype) if value.is_poisoned else blank
+            memory = images.pack_image(blank, parameter, self.device)
+            return Bound(parameter, replace(memory, is_unset=value.is_poisoned), value, blank)
         data = packing.zeros(value.shape, parameter.type, self.device.max_alloc_bytes)
-        before = packing.natural(data, parameter.type)
-        return Bound(parameter, Memory(data, is_zero=True), value, before)
+        data = poison(data.shape, data.dtype) if value.is_poisoned else data
+        memory = Memory(data, is_zero=not value.is_poisoned, is_unset=value.is_poisoned)
+        return Bound(parameter, memory, value, packing.natural(data, parameter.type))
 
     def _existing(self, parameter: Parameter, value: Any, earlier: list[Bound]) -> Bound:
         ctype = parameter.type

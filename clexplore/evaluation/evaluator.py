@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 from clexplore.analysis import faults, inspection
@@ -13,6 +14,7 @@ from clexplore.analysis.watch import watch
 from clexplore.engine.session import DeviceSession
 from clexplore.engine.supervisor import is_cancelled
 from clexplore.evaluation.judging import Judge
+from clexplore.evaluation.reruns import Reruns
 from clexplore.evaluation.results import make_run
 from clexplore.evaluation.trial import Data, Trial
 from clexplore.measure.sampling import time_schedule
@@ -93,7 +95,8 @@ class Evaluator:
                 execution = session.execute(prepared.schedule, resend=resend)
                 collected = session.collect(prepared.schedule, resend)
                 data = self._judge.with_outputs(replace(data, execution=execution), collected)
-                verifications = self._judge.verify(data, expected)
+                reruns = Reruns(prepared, partial(self._spare_session, configuration))
+                verifications = self._judge.verify(data, expected, reruns)
                 events = execution.events + collected.events
                 trial = replace(trial, verifications=verifications, events=events, data=data)
         except Error as error:
@@ -171,9 +174,14 @@ class Evaluator:
 
     def _session(self, device: Device, slice_ms: float | None = None) -> DeviceSession:
         if (device, slice_ms) not in self._sessions:
-            sliced = SlicedSession(device, slice_ms, self.progress) if slice_ms else None
-            self._sessions[device, slice_ms] = sliced or DeviceSession(device)
+            self._sessions[device, slice_ms] = self._new_session(device, slice_ms)
         return self._sessions[device, slice_ms]
+
+    def _spare_session(self, configuration: Configuration) -> DeviceSession:
+        return self._new_session(configuration.device, configuration.scope.number("slice_ms"))
+
+    def _new_session(self, device: Device, slice_ms: float | None) -> DeviceSession:
+        return SlicedSession(device, slice_ms, self.progress) if slice_ms else DeviceSession(device)
 
 
 def _budget(configuration: Configuration, usual_s: float | None = None) -> float:

@@ -5,22 +5,21 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from clexplore.binding.arguments import Bound
 from clexplore.binding.numbers import Misfit
+from clexplore.binding.poison import alike
 from clexplore.engine.session import Collected
+from clexplore.evaluation import conditions
+from clexplore.evaluation.reruns import Reruns
 from clexplore.evaluation.trial import Data
-from clexplore.measure.verify import verify
+from clexplore.measure.verify import verify, verify_written
 from clexplore.model import wording
 from clexplore.model.errors import OptionError
 from clexplore.model.findings import Verification
-from clexplore.model.formula import Formula, operands
 from clexplore.model.launch import Memory
 from clexplore.model.point import NARROWED
 from clexplore.model.spelling import spell
+from clexplore.model.types import Array
 from clexplore.planning.resolver import Configuration, Prepared
-from clexplore.planning.scope import MISSING
 
 
 class Judge:
@@ -30,7 +29,7 @@ class Judge:
 
     def right_values(self, configuration: Configuration, prepared: Prepared) -> list[Any]:
         """From the arguments as they are before the launch."""
-        before, scope = partial(_value_before, prepared.bound), configuration.scope
+        before, scope = partial(conditions.value_before, prepared.bound), configuration.scope
         return [scope.evaluate(value, before) for _, value in configuration.plan.expected]
 
     def with_outputs(self, data: Data, collected: Collected) -> Data:
@@ -47,12 +46,20 @@ class Judge:
                 outputs[name] = bound.before.copy()
         return replace(data, outputs=outputs, notes=tuple(notes))
 
-    def verify(self, data: Data, right_values: list[Any]) -> tuple[Verification, ...]:
+    def verify(
+        self, data: Data, right_values: list[Any], reruns: Reruns
+    ) -> tuple[Verification, ...]:
         plan = data.configuration.plan
-        expected = zip(plan.expected, right_values, strict=True)
+        expected = enumerate(zip(plan.expected, right_values, strict=True))
+        compared = [
+            self._compare(data, i, name, right, reruns) for i, ((name, _), right) in expected
+        ]
+        told = {each.subject for each in compared if each.only_unwritten}
+        unwritten = (_unwritten(data, name, reruns) for name in data.outputs if name not in told)
         verifications = (
-            *(self._compare(data, i, name, right) for i, ((name, _), right) in enumerate(expected)),
-            *(_test(data, condition) for condition in plan.conditions),
+            *filter(None, unwritten),
+            *compared,
+            *(conditions.test(data, condition) for condition in plan.conditions),
         )
         is_narrowed = NARROWED in data.configuration.point
         return tuple(map(_excused, verifications)) if is_narrowed else verifications
@@ -68,56 +75,35 @@ class Judge:
             known = self._latest[key] = (inputs, compute(*arguments))
         return known[1]
 
-    def _compare(self, data: Data, index: int, name: str, right: Any) -> Any:
+    def _compare(self, data: Data, index: int, name: str, right: Any, reruns: Reruns) -> Any:
         bound, scope = data.prepared.bound[name], data.configuration.scope
         if not isinstance(bound.argument, Memory) or bound.before is None:
             raise OptionError(f"{spell('expect', name=name)}: {name} is NULL, so it has no result.")
         got, sent = data.outputs.get(name, bound.before), bound.argument.data
         before = bound.before if bound.before.shape == got.shape else sent
         tolerances = scope.number("rtol"), scope.number("atol")
-        inputs = got, right, *tolerances
-        return self._once(index, inputs, verify, name, got, right, before, sent.dtype, *tolerances)
+
+        def unwritten() -> Array | None:
+            found = reruns.on_marker(name) if bound.is_new else None
+            return found[1] if found else None
+
+        def compute() -> Verification:
+            evidence = reruns.evidence(name)
+            return verify(name, got, right, before, sent.dtype, *tolerances, evidence, unwritten)
+
+        return self._once(index, (got, right, *tolerances), compute)
 
 
-def _value_before(bound: dict[str, Bound], name: str) -> Any:
-    if name not in bound:
-        return MISSING
-    return bound[name].value if bound[name].before is None else bound[name].before
-
-
-def _test(data: Data, condition: Formula) -> Verification:
-    bound, scope, outputs = data.prepared.bound, data.configuration.scope, data.outputs
-
-    def after(name: str) -> Any:
-        if name in bound:
-            return outputs.get(name, _value_before(bound, name))
-        # With x given for another name, a condition on x means the array as the kernel left it.
-        value = scope.lookup(name)
-        return next((outputs[n] for n in outputs if bound[n].value is value), value)
-
-    outcome = scope.evaluate(condition, after)
-    if isinstance(outcome, AssertionError):
-        reason = " ".join(str(outcome).split())[:300]
-        return Verification(condition.text, False, f"{condition.text} failed: {reason}")
-    holds = np.asarray(True if outcome is None and "assert" in condition.text else outcome)
-    if holds.dtype != bool:
-        raise OptionError(
-            f"{condition} gives {holds.dtype}, not true or false.",
-            "Write a comparison, or NAME=VALUE for the right value of an output.",
-        )
-    if holds.all():
-        return Verification(condition.text, True, f"{condition.text} holds")
-    wrong = int(np.count_nonzero(~holds))
-    extent = f" for {wrong:,} of {holds.size:,} elements" if holds.size > 1 else ""
-    sides = [
-        f"{side.text} is {_brief(scope.evaluate(side, after))}" for side in operands(condition)
-    ]
-    message = f"{condition.text} is false{extent}{': ' * bool(sides)}{wording.listing(sides)}."
-    return Verification(condition.text, False, message, wrong)
-
-
-def _brief(value: Any) -> str:
-    return " ".join(np.array2string(np.asarray(value), threshold=6, separator=", ").split())[:120]
+def _unwritten(data: Data, name: str, reruns: Reruns) -> Verification | None:
+    """A kernel may rightly write the poison's own value, so a second filling must stay too."""
+    bound, got = data.prepared.bound[name], data.outputs[name]
+    if not isinstance(bound.argument, Memory) or not bound.argument.is_unset:
+        return None
+    assert bound.before is not None
+    if not (poisoned := alike(got, bound.before)).any():
+        return None
+    on_marker, marked = reruns.on_marker(name) or (got, poisoned)
+    return verify_written(name, got, on_marker, poisoned & marked)
 
 
 def _excused(verification: Verification) -> Verification:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from clexplore.binding.poison import poison
 from clexplore.labs.exercise import Exercise
 from clexplore.model import wording
 from clexplore.model.errors import ArgumentError, OptionError
@@ -17,8 +18,6 @@ from clexplore.model.types import Array
 from clexplore.planning.resolver import Configuration, Resolver
 from clexplore.planning.scope import MISSING
 from clexplore.planning.space import first_point
-
-_POISON_BYTE = 0xA5
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,12 +152,3 @@ def _part(answer: Formula, parameter: Parameter, poisoned: bool = False) -> Form
         return right.astype(dtype) if right.dtype.kind == dtype.kind == "f" else right
 
     return replace(answer, compute=compute)
-
-
-def poison(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """Values that no right answer holds, so that an element left unwritten cannot pass."""
-    if dtype.kind in "fc":
-        return np.full(shape, np.nan, dtype)
-    array = np.empty(shape, dtype)
-    array.view(np.uint8).fill(_POISON_BYTE)
-    return array

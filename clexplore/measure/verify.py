@@ -1,21 +1,36 @@
 """Compares an output with its right value, and says where they differ."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from clexplore.binding.numbers import Misfit
 from clexplore.binding.packing import components, to_array
+from clexplore.binding.poison import alike
+from clexplore.measure.deviation import CHUNK, FEW_ULPS, Deviation, ulp
+from clexplore.measure.rounding import Evidence, rule
 from clexplore.model import wording
 from clexplore.model.errors import OptionError
-from clexplore.model.findings import Difference, Verification
+from clexplore.model.findings import Difference, LargestError, Verification
 from clexplore.model.spelling import spell
 from clexplore.model.types import Array
 
-_DEFAULT_RTOL = {2: 1e-2, 4: 1e-5, 8: 1e-12}
-_CHUNK = 2**16
+# Where only atol is given.
+_USUAL_RTOL = {2: 1e-2, 4: 1e-5, 8: 1e-12}
 _DIFFERENCES_SHOWN = 5
 _MAP_CELLS = (32, 128)
+
+
+@dataclass(frozen=True, eq=False)
+class _Outcome:
+    wrong: Array | None
+    tolerance: str
+    largest: LargestError | None = None
+    reason: str = ""
+    is_unsure: bool = False
 
 
 def verify(
@@ -26,27 +41,41 @@ def verify(
     device_dtype: np.dtype[Any],
     rtol: float | None = None,
     atol: float | None = None,
+    evidence: Evidence | None = None,
+    unwritten: Callable[[], Array | None] | None = None,
 ) -> Verification:
-    """`before` is the output as the launch found it; `device_dtype` sets the tolerances."""
-    wanted = _fitted(name, expected, got)
-    wrong, tolerance = mismatches(got, wanted, device_dtype, rtol, atol)
-    if wrong is None:
-        message = f"all {wording.count(got.size, 'element')} of {name} match {tolerance}"
-        return Verification(name, True, message, shape=got.shape)
+    """`before` is the output as the launch found it. With no tolerance, only rounding may differ.
+
+    `unwritten` finds the elements that the kernel never wrote, where their values cannot tell.
+    """
+    wanted, before = _fitted(name, expected, got), before.reshape(got.shape)
+    found = _compared(got, wanted, device_dtype, rtol, atol, evidence or Evidence())
+    unwritten = unwritten and cache(unwritten)
+    if rtol is None and atol is None and found.largest and _is_same(got, before):
+        # However small the change that was due, making none is not rounding.
+        idle = _nearest(wanted, device_dtype) != _nearest(before, device_dtype)
+        never = unwritten() if unwritten and idle.any() else None
+        idle = idle & (wanted == wanted) & (True if never is None else never)
+        if np.any(idle):
+            found = _Outcome(idle if found.wrong is None else idle | found.wrong, "", found.largest)
+    if found.wrong is None:
+        message = f"all {wording.count(got.size, 'element')} of {name} match {found.tolerance}"
+        if found.largest:
+            message += f"; the largest error is {found.largest}"
+        if found.reason:
+            message += f". {found.reason}"
+        return Verification(
+            name, True, message, shape=got.shape, largest=found.largest, is_unsure=found.is_unsure
+        )
 
     def text(value: Any) -> str:
         """No more digits than the device's type has."""
-        is_rounded = device_dtype.kind == "f" and value.dtype.kind == "f"
-        with np.errstate(over="ignore"):
-            return str(device_dtype.type(value) if is_rounded and rtol != 0 else value)
+        return str(value if rtol == 0 else _nearest(value, device_dtype))
 
-    wrong, got, wanted, before = np.atleast_1d(wrong, got, wanted, before.reshape(got.shape))
+    wrong, got, wanted, before = np.atleast_1d(found.wrong, got, wanted, before)
     count = int(np.count_nonzero(wrong))
-    flat = np.flatnonzero(wrong.reshape(-1)[int(np.argmax(wrong)) :][: 2**20]) + np.argmax(wrong)
-    indices = [np.unravel_index(index, wrong.shape) for index in flat[:_DIFFERENCES_SHOWN]]
     differences = tuple(
-        Difference(tuple(map(int, index)), text(got[index]), text(wanted[index]))
-        for index in indices
+        Difference(index, text(got[index]), text(wanted[index])) for index in _first_few(wrong)
     )
     # NaN is a common poison, and is not equal to itself.
     same = (got == before) | ((got != got) & (before != before))
@@ -57,11 +86,42 @@ def verify(
     )
     message = f"the one element of {name} is wrong." if got.size == 1 else message
     if only_unwritten:
-        message += " The kernel left " + ("it as it was." if count == 1 else "them as they were.")
-    elif device_dtype.kind == "f":
-        message += _nearness(got, wanted, wrong, tolerance)
+        never = unwritten() if unwritten else None
+        left = None if never is None else int(np.count_nonzero(never & wrong))
+        only_unwritten = left in (None, count)
+        message += _unchanged_text(count, left, differences[0].got)
+    elif found.largest:
+        message += _nearness(found)
     return Verification(
-        name, False, message, count, wrong.shape, differences, _coarse(wrong), only_unwritten
+        name,
+        False,
+        message,
+        count,
+        wrong.shape,
+        differences,
+        _coarse(wrong),
+        only_unwritten,
+        largest=found.largest,
+    )
+
+
+def verify_written(
+    name: str, got: Array, on_marker: Array, unwritten: Array
+) -> Verification | None:
+    """What is wrong, if a poisoned array ends otherwise when it starts as the marker."""
+    got, on_marker, unwritten = np.atleast_1d(got, on_marker, unwritten)
+    wrong, deed = unwritten, "never written"
+    if not wrong.any() and got.dtype.kind == "f":
+        wrong, deed = np.isnan(got) & ~alike(got, on_marker), "read before being written"
+    if not (count := int(np.count_nonzero(wrong))):
+        return None
+    message = (
+        f"{count:,} of {wording.count(got.size, 'element')} of {name} "
+        f"{'was' if count == 1 else 'were'} {deed}{_region(name, wrong, count)}."
+    )
+    shown = tuple(Difference(index, str(got[index]), "a value") for index in _first_few(wrong))
+    return Verification(
+        name, False, message, count, wrong.shape, shown, _coarse(wrong), wrong is unwritten
     )
 
 
@@ -72,39 +132,113 @@ def mismatches(
     rtol: float | None = None,
     atol: float | None = None,
 ) -> tuple[Array | None, str]:
-    """Which elements differ (None if none do), and the tolerance in words."""
+    """Which elements differ (None if none do), and the tolerance in words; from the data alone."""
+    found = _compared(got, wanted, device_dtype, rtol, atol, Evidence())
+    return found.wrong, found.tolerance
+
+
+@np.errstate(all="ignore")
+def _compared(
+    got: Array,
+    wanted: Array,
+    device_dtype: np.dtype[Any],
+    rtol: float | None,
+    atol: float | None,
+    evidence: Evidence,
+) -> _Outcome:
     if got.dtype.names and wanted.dtype.names:
-        wrong = np.zeros(got.shape, bool)
+        wrong, is_unsure = np.zeros(got.shape, bool), False
         for field in set(got.dtype.names) & set(wanted.dtype.names):
             stored = (
                 device_dtype[field].base if field in (device_dtype.names or ()) else device_dtype
             )
-            found, _ = mismatches(got[field], wanted[field], stored, rtol, atol)
-            if found is not None:
-                wrong |= found.reshape(*got.shape, -1).any(axis=-1)
-        return (wrong if wrong.any() else None), f"in {wording.listing(wanted.dtype.names)}"
-    if rtol is None:
-        rtol = _DEFAULT_RTOL[device_dtype.itemsize] if device_dtype.kind == "f" else 0
+            part = evidence.seen_through(lambda array, key=field: array[key])  # type: ignore[misc]
+            found = _compared(got[field], wanted[field], stored, rtol, atol, part)
+            is_unsure |= found.is_unsure
+            if found.wrong is not None:
+                wrong |= found.wrong.reshape(*got.shape, -1).any(axis=-1)
+        fields = f"in {wording.listing(wanted.dtype.names)}"
+        return _Outcome(wrong if wrong.any() else None, fields, is_unsure=is_unsure)
+    if device_dtype.kind != "f" or not {got.dtype.kind, wanted.dtype.kind} <= set("biufc"):
+        return _within(got, wanted, rtol or 0, atol)
+    is_complex = "c" in (got.dtype.kind, wanted.dtype.kind)
+
+    def flat(array: Array) -> Array:
+        if is_complex:
+            array = components(array.astype(np.result_type(array, np.complex64), copy=False))
+        return array.reshape(-1)
+
+    ours, theirs = flat(got), flat(wanted)
+    # The coarsest type on the way sets the unit: a float reference cannot vouch for a double.
+    floats = [each for each in (device_dtype, ours.dtype, theirs.dtype) if each.kind == "f"]
+    deviation = Deviation.of(ours, theirs, np.finfo(min(floats, key=lambda each: each.itemsize)))
+    largest = None
+    if deviation.absolute:
+        unit = float(ulp(np.array([deviation.typical]), deviation.precision)[0])
+        errors = deviation.ulps, deviation.relative, deviation.absolute
+        largest = LargestError(*errors, deviation.absolute / unit)
+    if rtol is not None or atol is not None:
+        rtol = _USUAL_RTOL[device_dtype.itemsize] if rtol is None else rtol
+        return replace(_within(got, wanted, rtol, atol), largest=largest)
+    row_length = ours.size if is_complex or not got.ndim else got.shape[-1]
+    ruling = rule(deviation, evidence.seen_through(flat), row_length)
+    if not len(ruling.wrong):
+        tolerance = "but for rounding" if largest else "exactly"
+        return _Outcome(None, tolerance, largest, ruling.reason, ruling.is_unsure)
+    flags = np.zeros(got.size, bool)
+    flags[ruling.wrong // 2 if is_complex else ruling.wrong] = True
+    return _Outcome(flags.reshape(got.shape), "", largest, ruling.reason)
+
+
+def _within(got: Array, wanted: Array, rtol: float, atol: float | None) -> _Outcome:
     flat_got, flat_wanted = got.reshape(-1), wanted.reshape(-1)
     if atol is None:
         atol = rtol * _typical(flat_wanted) if rtol else 0
     flat_wrong = None
     # In pieces, so that a large array needs no large temporaries.
-    for start in range(0, got.size, _CHUNK):
-        ours, theirs = flat_got[start : start + _CHUNK], flat_wanted[start : start + _CHUNK]
+    for start in range(0, got.size, CHUNK):
+        ours, theirs = flat_got[start : start + CHUNK], flat_wanted[start : start + CHUNK]
         differs = ours != theirs
         if not differs.any():
             continue
         if rtol or atol or ours.dtype.kind in "fc":
             wide = np.result_type(ours, theirs, np.float32)
-            with np.errstate(all="ignore"):
-                close = np.isclose(ours.astype(wide), theirs.astype(wide), rtol, atol, True)
-            differs = ~close
+            ours, theirs = ours.astype(wide, copy=False), theirs.astype(wide, copy=False)
+            # Most pieces pass this, which is far quicker than the test with NaN and infinity.
+            if (np.abs(ours - theirs) < atol + rtol * np.abs(theirs)).all():
+                continue
+            differs = ~np.isclose(ours, theirs, rtol, atol, True)
         if differs.any():
             flat_wrong = np.zeros(got.size, bool) if flat_wrong is None else flat_wrong
-            flat_wrong[start : start + _CHUNK] = differs
+            flat_wrong[start : start + CHUNK] = differs
     tolerance = f"within rtol {rtol:.2g}, atol {atol:.2g}" if rtol or atol else "exactly"
-    return None if flat_wrong is None else flat_wrong.reshape(got.shape), tolerance
+    return _Outcome(None if flat_wrong is None else flat_wrong.reshape(got.shape), tolerance)
+
+
+def _nearest(values: Any, dtype: np.dtype[Any]) -> Any:
+    with np.errstate(over="ignore"):
+        return values.astype(dtype) if dtype.kind == values.dtype.kind == "f" else values
+
+
+def _is_same(first: Array, second: Array) -> bool:
+    pairs = ((first.flat[:256], second.flat[:256]), (first, second))
+    return all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
+
+
+def _first_few(wrong: Array) -> list[tuple[int, ...]]:
+    first = int(np.argmax(wrong))
+    flat = np.flatnonzero(wrong.reshape(-1)[first:][: 2**20])[:_DIFFERENCES_SHOWN] + first
+    return [tuple(map(int, np.unravel_index(index, wrong.shape))) for index in flat]
+
+
+def _unchanged_text(count: int, unwritten: int | None, value: str) -> str:
+    if unwritten is None:
+        return " The kernel left " + ("it as it was." if count == 1 else "them as they were.")
+    if unwritten == count:
+        return f" The kernel never wrote {'it' if count == 1 else 'them'}."
+    if not unwritten:
+        return f" The kernel did write there, but it wrote {value}."
+    return f" The kernel never wrote {unwritten:,} of them, and wrote {value} to the rest."
 
 
 def _typical(values: Array) -> float:
@@ -144,10 +278,17 @@ def _fitted(name: str, expected: Any, got: Array) -> Array:
     try:
         return np.broadcast_to(wanted, got.shape)
     except ValueError:
+        swapped = []
+        if wanted.shape == got.shape[::-1]:
+            swapped.append(
+                "The dimensions look swapped: dimension 0 of the global size runs along a row, "
+                f"so for this shape write {spell('global_size', got.shape)}."
+            )
         raise OptionError(
             f"{option} has shape {wanted.shape}, but {name} has shape {got.shape}.",
             f"To choose the output's shape, write {spell('outs', wanted.shape, name)}. "
             "By default it is the global size reversed.",
+            *swapped,
         ) from None
 
 
@@ -174,16 +315,15 @@ def _region(name: str, wrong: Array, count: int) -> str:
     return f", scattered within {block}"
 
 
-def _nearness(got: Array, wanted: Array, wrong: Array, tolerance: str) -> str:
-    with np.errstate(all="ignore"):
-        error = float(np.max(np.abs(got[wrong] - wanted[wrong]) / np.abs(wanted[wrong])))
-    if error < 1e-2:
-        tolerance = "equal" if tolerance == "exactly" else tolerance
-        return (
-            f" They are not {tolerance}, but the largest relative error is only {error:.1g}; "
-            f"if that is rounding, raise {spell('rtol')}."
-        )
-    return ""
+def _nearness(found: _Outcome) -> str:
+    assert found.largest
+    text = f" The largest error is {found.largest.of_each}. {found.reason}".rstrip()
+    if found.largest.relative < 1e-2 and found.largest.ulps > FEW_ULPS and not found.tolerance:
+        return f"{text} To allow that much, give {spell('rtol')}."
+    if found.largest.relative < 1e-2 and found.tolerance:
+        tolerance = "equal" if found.tolerance == "exactly" else found.tolerance
+        return f"{text} That is not {tolerance}; if it is rounding, raise {spell('rtol')}."
+    return text
 
 
 def _coarse(wrong: Array) -> Array:

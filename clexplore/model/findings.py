@@ -39,6 +39,36 @@ class Difference:
     expected: str
 
 
+@dataclass(frozen=True)
+class LargestError:
+    """Among an output's finite values. Each measure may be largest at another element."""
+
+    ulps: float
+    """In gaps between neighbouring floats at the right value."""
+    relative: float
+    absolute: float
+    typical_ulps: float
+    """`absolute` in ULP of a typical right value: the fair measure where sums cancel."""
+
+    @property
+    def of_each(self) -> str:
+        if self.relative >= 0.5:
+            return f"{self.absolute:.3g}"
+        return f"{_ulps(self.ulps)} (relative {self.relative:.2g}, absolute {self.absolute:.2g})"
+
+    def __str__(self) -> str:
+        if self.ulps <= 8 * self.typical_ulps or self.ulps <= 16:
+            return self.of_each
+        return (
+            f"{self.absolute:.2g}, or {_ulps(self.typical_ulps)} of a typical value "
+            f"(relative, up to {self.relative:.2g} near zero)"
+        )
+
+
+def _ulps(count: float) -> str:
+    return f"{count:,.0f} ULP" if 10 <= count < 1e7 else f"{count:.2g} ULP"
+
+
 @dataclass(frozen=True, eq=False)
 class Verification:
     """The outcome of one `--expect`."""
@@ -57,3 +87,7 @@ class Verification:
     """Every wrong element still holds its value from before the launch."""
     is_partial: bool = False
     """The launch covered only part of the range, so the rest of the answer was not expected."""
+    largest: LargestError | None = None
+    """None for integers, and for floats that match exactly."""
+    is_unsure: bool = False
+    """It passed, but the errors are too large to tell rounding from a mistake."""

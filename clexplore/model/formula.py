@@ -19,7 +19,12 @@ class Formula:
     names: tuple[str, ...]
     compute: Callable[[dict[str, Any]], Any]
     """Takes the values of those `names` that exist."""
-    is_function: bool = False
+    function: Callable[..., Any] | None = None
+    """If it was given as one."""
+
+    @property
+    def is_function(self) -> bool:
+        return self.function is not None
 
     def __str__(self) -> str:
         return self.option + self.text
@@ -72,7 +77,7 @@ def from_function(value: Any, option: str) -> Any:
         return value(**values)
 
     name = getattr(value, "__name__", "function").strip("<>")
-    return Formula(f"{name}({', '.join(parameters)})", option, tuple(parameters), compute, True)
+    return Formula(f"{name}({', '.join(parameters)})", option, tuple(parameters), compute, value)
 
 
 def is_choices(value: object) -> bool:

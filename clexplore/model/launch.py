@@ -29,6 +29,8 @@ class Memory:
     is_zero: bool = False
     """Filled on the device, so nothing is transferred."""
     image: ImageFormat | None = None
+    is_unset: bool = False
+    """It holds poison, which no kernel may read."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -111,10 +111,13 @@ class Plan:
         "from the values before the launch; or a condition on the values after it.")
     rtol: Any = _option(
         "--rtol X", "expression", "Correctness",
-        "Relative tolerance; the default suits the element type.")
+        "Relative tolerance. With no tolerance given, only rounding may differ.")
     atol: Any = _option(
         "--atol X", "expression", "Correctness",
-        "Absolute tolerance; the default is rtol times the typical magnitude.")
+        "Absolute tolerance. With only --rtol, it is that times the typical magnitude.")
+    poison: bool = _option(
+        "--poison", "switch", "Correctness", "Start --out arrays as NaN or a byte pattern, not as "
+        "zeros. An element that is left unwritten is a wrong result.")
     check: bool = _option(
         "--check", "switch", "Correctness",
         "Look for faults in the simulator; launch on the device only if there are none.",

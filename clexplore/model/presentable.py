@@ -1,7 +1,7 @@
 """The one door from results to the views, so that a result can show itself."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -39,6 +39,13 @@ class Savable(Presentable):
 
     def __copy__(self) -> Any:
         return replace(self)  # type: ignore[type-var]
+
+    def assert_ok(self) -> Self:
+        """The result itself; or, if it is not ok, an AssertionError that holds its report."""
+        __tracebackhide__ = True
+        if not self.ok:  # type: ignore[attr-defined]
+            raise AssertionError(str(self))
+        return self
 
     def save(self, path: "str | Path", *, outputs: bool = False) -> None:
         """Write JSON that `clexplore.load` opens anywhere; with the arrays only if `outputs`."""

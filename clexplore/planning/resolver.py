@@ -217,7 +217,7 @@ class Configuration:
         """What the user gave for a parameter, or MISSING. A Python builtin is never it."""
         name, plan = parameter.name, self.plan
         if name in plan.outs:
-            return NewArray(self.output_shape(name))
+            return NewArray(self.output_shape(name), plan.poison)
         if name in plan.args:
             return self.scope.argument(name)
         if name in plan.lets:

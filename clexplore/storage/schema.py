@@ -33,7 +33,8 @@ KEYS: dict[type, str] = {
     findings.Finding: "kind line message remedy excerpts",
     findings.Difference: "index got expected",
     findings.Verification: """subject passed message wrong shape differences where only_unwritten
-        is_partial""",
+        is_partial largest is_unsure""",
+    findings.LargestError: "ulps relative absolute typical_ulps",
     comparison.Comparison: "contenders interleaved",
     comparison.Contender: "label device timing speedup ok",
     comparison.Speedup: "ratio interval verdict",

@@ -70,6 +70,8 @@ def verdict(run: Run) -> tuple[str, Tone]:
         return "could not be checked", "warn"
     if kinds:
         return ", ".join(dict.fromkeys(kind.replace("-", " ") for kind in kinds)), "bad"
+    if any(verification.is_unsure for verification in run.verifications):
+        return "close; too much rounding to be sure", "warn"
     if run.check:
         words, tone = check.badge(run.check)
         return f"correct; {words}" if run.verifications else words, tone

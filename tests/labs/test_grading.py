@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from clexplore import ArgumentError, BuildError, OptionError
+from clexplore.binding.poison import poison
 from clexplore.engine import runtimes
 from clexplore.explorer import Explorer
 from clexplore.labs import Exercise, exercises
-from clexplore.labs.cases import poison
 
 HEAD = "__kernel void twice(__global const float *x, __global float *y, int n)"
 RIGHT = "if (i < n) y[i] = 2 * x[i];"

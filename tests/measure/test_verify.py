@@ -10,7 +10,7 @@ def outcome(got, expected, **tolerances):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "close", "far"), [("f2", 2e-3, 5e-2), ("f4", 1e-6, 1e-4), ("f8", 1e-13, 1e-10)]
+    ("dtype", "close", "far"), [("f2", 1e-3, 2e-2), ("f4", 1e-7, 2e-6), ("f8", 2e-16, 1e-14)]
 )
 @pytest.mark.parametrize("scale", [1e-3, 1e3])
 def test_tolerances_suit_the_type_at_any_scale(dtype, close, far, scale):

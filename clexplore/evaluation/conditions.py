@@ -1,0 +1,164 @@
+"""Tests a condition of `--expect` on the arrays as the kernel left them."""
+
+import dis
+import functools
+import itertools
+from collections.abc import Iterator
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from clexplore.binding.arguments import Bound
+from clexplore.evaluation.trial import Data
+from clexplore.model import wording
+from clexplore.model.errors import OptionError
+from clexplore.model.findings import Verification
+from clexplore.model.formula import Formula, operands
+from clexplore.model.presentable import Presentable
+from clexplore.model.types import Array
+from clexplore.planning.scope import MISSING
+
+_MOST_OBJECTS = 5000
+
+
+def value_before(bound: dict[str, Bound], name: str) -> Any:
+    if name not in bound:
+        return MISSING
+    return bound[name].value if bound[name].before is None else bound[name].before
+
+
+def test(data: Data, condition: Formula) -> Verification:
+    bound, scope, outputs = data.prepared.bound, data.configuration.scope, data.outputs
+
+    @functools.cache
+    def after(name: str) -> Any:
+        if name in bound:
+            return outputs.get(name, value_before(bound, name))
+        # Another name for an output, or for a part of it, means it as the kernel left it.
+        value = scope.lookup(name)
+        for output, result in outputs.items():
+            if bound[output].value is value:
+                return result
+            if _overlaps(value, before := bound[output].before):
+                value = _view_after(value, before, result)
+        return value
+
+    roots = [(name, after(name)) for name in condition.names if name not in bound]
+    reached = list(_reachable([*roots, (condition.text, condition.function)]))
+    _refuse_stale(data, condition, reached)
+    outcome = scope.evaluate(condition, after)
+    if isinstance(outcome, AssertionError):
+        reason = " ".join(str(outcome).split())[:300]
+        return Verification(condition.text, False, f"{condition.text} failed: {reason}")
+    # A function that only forgot its `return` gives None too.
+    if outcome is None and ("assert" in condition.text or any(_asserts(v) for _, v in reached)):
+        outcome = True
+    holds = np.asarray(outcome)
+    if holds.dtype != bool or not holds.size:
+        given = "None" if outcome is None else holds.dtype if holds.size else "an empty array"
+        raise OptionError(
+            f"{condition} gives {given}, not true or false.",
+            "Write a comparison, or NAME=VALUE for the right value of an output.",
+        )
+    if holds.all():
+        return Verification(condition.text, True, f"{condition.text} holds")
+    wrong = int(np.count_nonzero(~holds))
+    message = f"{condition.text} is false"
+    if holds.size > 1:
+        message += f" for {wrong:,} of {holds.size:,} elements"
+    if sides := operands(condition):
+        values = (f"{side.text} is {_brief(scope.evaluate(side, after))}" for side in sides)
+        message += f": {wording.listing(values)}"
+    return Verification(condition.text, False, f"{message}.", wrong)
+
+
+def _overlaps(value: Any, array: Array | None) -> bool:
+    if not isinstance(value, np.ndarray) or array is None:
+        return False
+    try:
+        return bool(np.shares_memory(value, array, max_work=10**5))  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _view_after(view: Array, before: Any, result: Array) -> Array:
+    """What `view` will hold once `result` is written into `before`, whose memory it shares."""
+    bounds = [np.lib.array_utils.byte_bounds(each) for each in (view, before)]
+    low, high = min(each[0] for each in bounds), max(each[1] for each in bounds)
+    memory = np.empty(high - low, np.uint8)
+
+    def twin(array: Array) -> Array:
+        return np.ndarray(array.shape, array.dtype, memory, array.ctypes.data - low, array.strides)
+
+    twin(view)[...] = view
+    twin(before)[...] = result.reshape(before.shape)
+    return twin(view)
+
+
+def _refuse_stale(data: Data, condition: Formula, reached: list[tuple[str, Any]]) -> None:
+    in_cell = data.configuration.plan.in_flags
+    for output in data.outputs:
+        # In Python the caller's array never changes, and may be meant as the state before.
+        if not in_cell and output in condition.names:
+            continue
+        bound = data.prepared.bound[output]
+        for name, value in reached:
+            is_earlier_result = bound.is_new and name == output and isinstance(value, np.ndarray)
+            if value is bound.value or is_earlier_result or _overlaps(value, bound.before):
+                raise OptionError(
+                    f"{condition} reaches {output} by way of a function or a container, "
+                    "and would see it as it was before the launch.",
+                    f"Name {output} in the condition itself, or make it the function's parameter.",
+                )
+
+
+def _reachable(roots: list[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """The objects that these hold or name, nearest first, each with a name that it goes by."""
+    pending, seen = list(roots), set()
+    for name, value in itertools.islice(pending, _MOST_OBJECTS):
+        if id(value) not in seen:
+            seen.add(id(value))
+            yield name, value
+            pending += itertools.islice(_held(value), 200)
+
+
+def _held(value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, FunctionType):
+        for instruction in _instructions(value.__code__):
+            if instruction.opname == "LOAD_GLOBAL" and instruction.argval in value.__globals__:
+                yield instruction.argval, value.__globals__[instruction.argval]
+        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+            try:
+                yield name, cell.cell_contents
+            except ValueError:  # The variable has no value yet.
+                continue
+        yield from (("", default) for default in value.__defaults__ or ())
+    elif isinstance(value, MethodType):
+        yield from (("", value.__func__), ("", value.__self__))
+    elif isinstance(value, functools.partial):
+        yield from (("", each) for each in (value.func, value.args, value.keywords))
+    elif isinstance(value, dict | list | tuple):
+        yield from (("", each) for each in (value.values() if isinstance(value, dict) else value))
+    elif type(value).__name__ == "Series":
+        yield "", value.values
+    elif not isinstance(value, ModuleType | type | Presentable):
+        yield from (("", each) for each in getattr(value, "__dict__", {}).values())
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
+
+
+def _asserts(value: Any) -> bool:
+    return isinstance(value, FunctionType) and any(
+        each.opname == "RAISE_VARARGS" or (each.opcode in dis.hasname and "assert" in each.argval)
+        for each in _instructions(value.__code__)
+    )
+
+
+def _brief(value: Any) -> str:
+    return " ".join(np.array2string(np.asarray(value), threshold=6, separator=", ").split())[:120]

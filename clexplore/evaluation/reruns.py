@@ -1,0 +1,120 @@
+"""Runs a trial's schedule again on other data, to learn what one run cannot tell."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+
+from clexplore.binding.numbers import Misfit
+from clexplore.binding.packing import components
+from clexplore.binding.poison import alike, marker
+from clexplore.engine import programs
+from clexplore.engine.session import DeviceSession
+from clexplore.measure.rounding import Evidence
+from clexplore.model.errors import Error
+from clexplore.model.launch import Argument, Launch, Memory, Value
+from clexplore.model.schedule import Schedule, Step
+from clexplore.model.types import Array
+from clexplore.planning.resolver import Prepared
+from clexplore.source import arithmetic
+
+
+class Reruns:
+    """Each has a session of its own, so the trial's data stays on the device as it was."""
+
+    def __init__(self, prepared: Prepared, new_session: Callable[[], DeviceSession]) -> None:
+        self._schedule, self._bound, self._new_session = (
+            prepared.schedule,
+            prepared.bound,
+            new_session,
+        )
+
+    def evidence(self, name: str) -> Evidence:
+        texts = {launch.program for launch in self._schedule.launches}
+        scalars = [a.data for a in self._schedule.launches[0].arguments if isinstance(a, Value)]
+        return Evidence(
+            [numbers for memory in self._inputs() for numbers in _floats(memory.data)],
+            [numbers for scalar in scalars for numbers in _floats(scalar)],
+            len(self._schedule.launches) > 1 or any(map(arithmetic.has_loops, texts)),
+            any(map(arithmetic.has_atomics, texts)),
+            max(map(arithmetic.approximation, texts)),
+            partial(self._scaled, name),
+            partial(self._nudged, name),
+        )
+
+    def on_marker(self, name: str) -> tuple[Array, Array] | None:
+        """For a new array: what it ends as if it starts as the marker, and what is left of that."""
+        bound = self._bound[name]
+        memory = self._memory(name)
+        marked = replace(memory, data=marker(memory.data.shape, memory.data.dtype), is_zero=False)
+        after = self._output(name, self._schedule, {memory: marked})
+        return None if after is None else (after, alike(after, bound.read(marked.data)))
+
+    def _memory(self, name: str) -> Memory:
+        memory = self._bound[name].argument
+        assert isinstance(memory, Memory)
+        return memory
+
+    def _inputs(self) -> list[Memory]:
+        return [
+            memory for memory in self._schedule.uses if not memory.is_zero and not memory.is_unset
+        ]
+
+    def _scaled(self, name: str, factor: float) -> Array | None:
+        others = {}
+        for memory in self._inputs():
+            if _floats(memory.data):
+                others[memory] = replace(memory, data=memory.data.copy())
+                for numbers in _floats(others[memory].data):
+                    np.multiply(numbers, factor, out=numbers, dtype=float, casting="same_kind")
+        return self._output(name, self._schedule, others) if others or factor == 1 else None
+
+    def _nudged(self, name: str) -> Array | None:
+        in_double = all(numbers.itemsize == 8 for numbers in _floats(self._memory(name).data))
+        # With no input to vary, the constants must stand in for the rounding of what they touch.
+        is_all = not any(_floats(memory.data) for memory in self._inputs())
+        nudged_program = cache(lambda p: arithmetic.with_nudged_constants(p, in_double, is_all))
+        steps = {}
+        try:
+            for step in dict.fromkeys(self._schedule.steps):
+                if isinstance(launch := step.action, Launch):
+                    program = nudged_program(launch.program)
+                    arguments = tuple(map(_nudged_argument, launch.arguments))
+                    if (program, arguments) != (launch.program, launch.arguments):
+                        programs.build(launch.device, program)
+                        other = replace(launch, program=program, arguments=arguments)
+                        steps[step] = Step(other, step.queue)
+        except Error:
+            return None
+        in_order = tuple(steps.get(step, step) for step in self._schedule.steps)
+        return self._output(name, replace(self._schedule, steps=in_order), {}) if steps else None
+
+    def _output(self, name: str, schedule: Schedule, others: dict[Memory, Memory]) -> Array | None:
+        bound, schedule = self._bound[name], schedule.on(others)
+        memory = others.get(self._memory(name), self._memory(name))
+        try:
+            with self._new_session() as session:
+                session.execute(schedule)
+                return bound.read(session.collect(schedule).changed.get(memory, memory.data))
+        except (Error, Misfit):  # The kernel was never meant for this data.
+            return None
+
+
+def _floats(array: Array) -> list[Array]:
+    """Views of all the floats in an array, which may hold records."""
+    if array.dtype.names:
+        return [part for field in array.dtype.names for part in _floats(array[field])]
+    return [components(array)] if array.dtype.kind in "fc" else []
+
+
+def _nudged_argument(argument: Argument) -> Argument:
+    if not isinstance(argument, Value) or argument.data.dtype.kind != "f":
+        return argument
+    data = argument.data
+    is_exact = data.astype(float) * 2**12 % 1 == 0
+    return (
+        argument
+        if is_exact.all()
+        else Value(np.where(is_exact, data, np.nextafter(data, 2 * data)))
+    )

@@ -1,0 +1,247 @@
+"""Decides whether errors are rounding, if need be by measuring how much the kernel rounds.
+
+docs/verifying.md gives the method and its limits.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from clexplore.measure.deviation import FEW_ULPS, Deviation, sample_of, ulp
+from clexplore.model.types import Array
+
+# An error may be this many times the largest of a few samples of the noise.
+_MARGIN = 6
+_BIAS_ULPS = 2
+_POWERS = (1, 2, 0, 3, 4, -1, -2, 0.5, -0.5)
+_FACTORS = (0.8317, 0.7193, 0.6131, 0.9277, 0.5573, 0.7757)
+_SHORT_NUMERATORS = (3, 5, 7, 9, 11, 13)
+_NEAR_STEPS = (1.0, 2.31, 3.17, 4.73, 5.59, 7.07, 8.41)
+# The accuracy that OpenCL asks of relaxed sin and cos; it asks none of native_ functions.
+_APPROXIMATE = 2.0**-11
+# By the type's bits, as shares of the data's size: errors too large to vouch for, and to excuse.
+_UNSURE = {16: 2.0**-4, 32: 2.0**-10, 64: 2.0**-30}
+_GROSS = {16: 2.0**-2, 32: 2.0**-4, 64: 2.0**-28}
+_FINER_SCAN = "The right value is a rounded running sum, so the true sum was used."
+
+_Noise = tuple[Callable[[Array], Array], float, bool]
+"""A sample of rounding errors, by index; its margin; and whether every rounding fell anew."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is known of the kernel behind an output. Each rerun gives None if it cannot be done."""
+
+    inputs: Sequence[Array] = ()
+    """The floats in its arrays."""
+    scalars: Sequence[Array] = ()
+    has_loops: bool = True
+    has_atomics: bool = False
+    approximation: str = ""
+    """A function that it calls, of which no full accuracy is promised."""
+    scaled: Callable[[float], Array | None] = lambda _: None
+    """The output, after multiplying every input array of floats by a factor."""
+    nudged: Callable[[], Array | None] = lambda: None
+    """The output, after moving each constant that had to be rounded by an ULP."""
+
+    def seen_through(self, part: Callable[[Array], Array]) -> "Evidence":
+        """For a part or another form of the output."""
+
+        def seen(output: Array | None) -> Array | None:
+            return None if output is None else part(output)
+
+        return replace(
+            self,
+            scaled=lambda factor: seen(self.scaled(factor)),
+            nudged=lambda: seen(self.nudged()),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Ruling:
+    wrong: Array
+    """Flat indices."""
+    reason: str = ""
+    """A sentence on why the errors are rounding, or are not."""
+    is_unsure: bool = False
+
+
+def rule(deviation: Deviation, evidence: Evidence, row_length: int) -> Ruling:
+    suspects, nothing = deviation.suspects, deviation.suspects[:0]
+    if not deviation.absolute:
+        return Ruling(suspects)
+    if _is_exact_arithmetic(deviation, [*evidence.inputs, *evidence.scalars]):
+        return Ruling(_differing(deviation), "These are whole numbers, which need no rounding.")
+    is_biased = deviation.bias.max() > _BIAS_ULPS
+    if not is_biased and not len(suspects):
+        return Ruling(nothing)
+    is_half = deviation.precision.bits == 16
+    if not is_half and deviation.looks_like_noise(128 if evidence.has_loops else 8):
+        return Ruling(nothing)
+    errors, wanted = np.abs(deviation.at(suspects))
+    if evidence.approximation and deviation.precision.bits == 32:
+        allowed = _APPROXIMATE * (wanted + min(deviation.typical, 1))
+        if np.isfinite(errors).all() and (errors <= allowed).all():
+            return Ruling(nothing, f"That is as exact as {evidence.approximation} need be.")
+    size = max(_largest(deviation.wanted), *map(_largest, evidence.inputs), 0)
+    if not errors.max(initial=0) <= _GROSS[deviation.precision.bits] * size:
+        return Ruling(deviation.plainly_wrong())
+    if evidence.has_loops and deviation.is_rounded_alike:
+        finer = _finer_scan(deviation, evidence.inputs, row_length)
+        if finer is not None and (deviation.wanted != finer).any():
+            ruling = _measured(Deviation.of(deviation.got, finer, deviation.precision), evidence)
+            return replace(ruling, reason=f"{_FINER_SCAN} {ruling.reason}")
+    return _measured(deviation, evidence)
+
+
+def _measured(deviation: Deviation, evidence: Evidence) -> Ruling:
+    suspects, sample = deviation.suspects, deviation.sample
+    errors, wanted = np.abs(deviation.at(suspects))
+    own, lean = np.zeros(len(suspects)), np.zeros(2)
+    is_wrong, is_biased = np.ones(len(suspects), bool), deviation.bias.max() > _BIAS_ULPS
+    errors = np.maximum(errors - FEW_ULPS * ulp(wanted, deviation.precision), 0)
+    is_complete = False
+    for samples in (_noises(deviation, evidence), _constants_noise(deviation, evidence)):
+        for count, (noise, margin, is_whole) in enumerate(
+            samples if is_biased or is_wrong.any() else ()
+        ):
+            own = np.fmax(own, margin * np.abs(np.nan_to_num(noise(suspects), posinf=0, neginf=0)))
+            lean = np.fmax(lean, margin * deviation.lean(noise(sample)))
+            shared = _shared_noise(errors, wanted, own, deviation.eps)
+            is_complete |= is_whole
+            allowed = np.fmax(own, np.fmin(shared, 100 * own) if is_complete else shared)
+            is_wrong = errors > allowed
+            is_biased = bool((deviation.bias > _BIAS_ULPS + lean).any())
+            # Noise that is far too small after two samples will stay so.
+            is_hopeless = count and np.mean(errors > 10 * allowed) > 0.25 and own.all()
+            if is_hopeless or not (is_biased or is_wrong.any()):
+                break
+    if is_biased or is_wrong.any():
+        terms = max((array.size for array in evidence.inputs), default=0) / deviation.got.size
+        doubt = terms**0.5 / 8 * deviation.eps * (wanted + deviation.typical)
+        if deviation.is_rounded_alike and len(suspects) and (errors <= doubt).all():
+            reason = "The right value, a long sum, may be as far off itself: use a wider type."
+            return Ruling(suspects[:0], reason, is_unsure=True)
+        if is_biased and (deviation.bias.max() < 256 or not is_wrong.all()):
+            reason = "Nearly all errors have one sign, which rounding does not explain."
+            return Ruling(_differing(deviation), reason)
+        if not own.any() and evidence.has_loops and not len(deviation.plainly_wrong()):
+            reason = "That may be rounding, but this kernel's rounding could not be measured."
+            return Ruling(suspects[:0], reason, is_unsure=True)
+        return Ruling(suspects[is_wrong], "That is more than this kernel's rounding explains.")
+    share = float(np.max(errors / (wanted + deviation.typical), initial=0))
+    if share > 256 * deviation.eps and not evidence.has_atomics:
+        again = evidence.scaled(1)
+        if again is not None and not np.array_equal(again, deviation.got, equal_nan=True):
+            return Ruling(suspects, "A second launch gave other values, which points to a race.")
+    if share > _UNSURE[deviation.precision.bits]:
+        reason = (
+            "This kernel's rounding moves it as much, so a mistake of that size would not show."
+        )
+        return Ruling(suspects[:0], reason, is_unsure=True)
+    return Ruling(suspects[:0], "This kernel's rounding was measured, and moves it as much.")
+
+
+def _noises(deviation: Deviation, evidence: Evidence) -> Iterator[_Noise]:
+    """Each costs a launch."""
+    got, sample = deviation.got, deviation.sample
+
+    # Sums and products scale by a power of their inputs' factor: exactly, if that is a power of 2.
+    quartered, is_complete = evidence.scaled(0.25), False
+    if quartered is not None:
+        power = max(_POWERS, key=lambda p: np.sum(quartered[sample] * 4.0**p == got[sample]))
+        scales = quartered * 4.0**power == got
+        is_complete = bool(scales[deviation.suspects].all() and scales[sample].all())
+        for factor in _factors(deviation, evidence) if scales[sample].mean() > 0.75 else ():
+            if (output := evidence.scaled(factor)) is not None:
+                unscaled = np.where(scales, output.astype(float) / factor**power, got)
+                yield _mixture(got, (1, unscaled)), _MARGIN, is_complete
+    # Any other smooth function is straight over a short step, but for rounding.
+    earlier: tuple[float, Array] | None = None
+    for step in () if is_complete else _NEAR_STEPS:
+        if (output := evidence.scaled(1 - step * deviation.eps**0.5 / 16)) is None:
+            break
+        if earlier:
+            weight = earlier[0] / step
+            between = _mixture(
+                got, (1 / (1 - weight), earlier[1]), (-weight / (1 - weight), output)
+            )
+            yield between, _MARGIN * (1 - weight), False
+        earlier = step, output
+
+
+def _constants_noise(deviation: Deviation, evidence: Evidence) -> Iterator[_Noise]:
+    if (output := evidence.nudged()) is not None:
+        yield _mixture(deviation.got, (1, output)), 2, False
+
+
+def _mixture(got: Array, *terms: tuple[float, Array]) -> Callable[[Array], Array]:
+    """A weighted sum of other outputs, less `got`."""
+    return lambda at: sum(weight * array[at].astype(float) for weight, array in terms) - got[at]
+
+
+def _factors(deviation: Deviation, evidence: Evidence) -> Sequence[float]:
+    """Sums of short numbers, such as whole ones, do not round, and must not be made to."""
+    room = 2 / deviation.eps / (_largest(deviation.wanted) or 1)
+    samples = (array.flat[sample_of(array.size)].astype(float) for array in evidence.inputs)
+    if room < 1 or any((sample * 16 % 1).any() for sample in samples):
+        return _FACTORS
+    return [k / 2 ** k.bit_length() for k in _SHORT_NUMERATORS if k <= max(room, 3)]
+
+
+def _shared_noise(errors: Array, wanted: Array, own: Array, eps: float) -> Array:
+    """For each element, a few times the largest error that is explained in one not much larger.
+
+    A few samples can miss an element's noise by chance, or because its result is so coarsely
+    rounded that it does not move at all.
+    """
+    # Noise far above the error is a jump, as of floor(), and says nothing of other elements.
+    explained = (errors <= own) & (own <= 64 * _MARGIN * errors)
+    order = np.argsort(wanted[explained])
+    largest = np.concatenate([[0], np.maximum.accumulate(errors[explained][order])])
+    reach = np.maximum(4 * wanted, 16 * errors / eps**0.5)
+    # Where some results lose half of their digits, smaller ones may lose them all.
+    lossy = wanted[explained & (16 * errors > wanted * eps**0.5)].max(initial=0)
+    reach = np.where(2 * errors > wanted, np.maximum(reach, lossy), reach)
+    return np.asarray(4 * largest[np.searchsorted(wanted[explained][order], reach, "right")])
+
+
+def _finer_scan(deviation: Deviation, inputs: Sequence[Array], row_length: int) -> Array | None:
+    """If the right value is a running sum of an input, rounded at every step: the true sum."""
+    wanted = deviation.wanted.reshape(-1, row_length)
+    for terms in (array.reshape(wanted.shape) for array in inputs if array.size == wanted.size):
+        for steps in (terms, np.insert(terms[:, :-1], 0, 0, axis=1)):
+            if np.array_equal(steps.cumsum(axis=1), wanted):
+                return np.asarray(steps.cumsum(axis=1, dtype=np.longdouble), float).reshape(-1)
+    return None
+
+
+def _is_exact_arithmetic(deviation: Deviation, inputs: Sequence[Array]) -> bool:
+    """Whether all values are whole numbers that the type holds with room to spare."""
+    arrays, limit = [deviation.got, deviation.wanted, *inputs], 1 / deviation.eps
+
+    def is_whole(array: Array) -> bool:
+        return array.dtype.kind != "f" or bool((array == np.rint(array)).all())
+
+    if not all(is_whole(array.flat[sample_of(array.size)]) for array in arrays):
+        return False
+    if max(map(_largest, arrays)) > limit or not all(map(is_whole, arrays)):
+        return False
+    # A product of large inputs may have been rounded on the way, but then to either side.
+    errors = deviation.at(_differing(deviation))[0]
+    is_one_sided = (errors > 0).all() or (errors < 0).all()
+    return bool(is_one_sided or max(map(_largest, inputs), default=0) ** 2 <= limit)
+
+
+def _differing(deviation: Deviation) -> Array:
+    got, wanted = deviation.got, deviation.wanted.astype(deviation.precision.dtype)
+    return np.flatnonzero((got != wanted) & ((got == got) | (wanted == wanted)))
+
+
+def _largest(array: Array) -> float:
+    """The largest finite magnitude."""
+    largest = max(float(array.max()), -float(array.min()))
+    if np.isfinite(largest):
+        return largest
+    return float(np.abs(array[np.isfinite(array)]).max(initial=0))

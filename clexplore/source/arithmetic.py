@@ -1,0 +1,57 @@
+"""What a program's text says of how it rounds."""
+
+import re
+from dataclasses import replace
+
+from clexplore.model.program import Program
+from clexplore.source.cleaning import without_comments
+
+_APPROXIMATE = re.compile(
+    r"\b(?:(?:native|half)_(?:cos|sin|tan|exp|log|powr|divide|recip|r?sqrt)\d*"
+    r"|fast_(?:length|distance|normalize))\b"
+)
+_RELAXED = re.compile(
+    r"\b(?:a?(?:sin|cos|tan)(?:h|pi|2)?|sincos|exp(?:m1|\d*)|log\d*|pow[nr]?)(?=\s*\()"
+)
+_RELAXING = ("-cl-fast-relaxed-math", "-cl-unsafe-math-optimizations")
+_CONSTANT = re.compile(
+    r"(?<![\w.])(?:(?P<digits>(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)[fF]?"
+    r"|M_(?:PI|E|LN|LOG|SQRT|[12]_)\w*)(?![\w.])"
+)
+_DEFINED = re.compile(r"#\s*(?:define|undef|ifn?def|if\b.*defined\W*)\s*$")
+
+
+def has_loops(program: Program) -> bool:
+    pattern = r"\b(?:for|while|goto|atom\w+|\w+_group_(?:reduce|scan)\w+)\b"
+    return bool(re.search(pattern, without_comments(program.text)))
+
+
+def has_atomics(program: Program) -> bool:
+    return bool(re.search(r"\batom(?:ic)?_", without_comments(program.text)))
+
+
+def approximation(program: Program) -> str:
+    """A function that it calls, of which no full accuracy is promised; or nothing."""
+    code = without_comments(program.text)
+    if found := _APPROXIMATE.search(code):
+        return found[0]
+    option = next((option for option in program.options if option in _RELAXING), None)
+    found = _RELAXED.search(code) if option else None
+    return f"{found[0]} under {option}" if found else ""
+
+
+def with_nudged_constants(program: Program, in_double: bool, also_exact: bool) -> Program:
+    """Each constant that binary floats cannot hold, such as 0.1f, made about an ULP larger."""
+    text, code = program.text, without_comments(program.text)
+    pieces, end, factor = [], 0, 1 + 2.0 ** (-52 if in_double else -23)
+    for match in _CONSTANT.finditer(code):
+        is_exact = match["digits"] and (float(match["digits"]) * 2**12).is_integer()
+        line = code[code.rfind("\n", 0, match.start()) + 1 : match.start()]
+        if (also_exact or not is_exact) and not _DEFINED.search(line):
+            if digits := match["digits"]:  # Still one token, since a macro may paste a suffix on.
+                nudged = f"{float(digits) * factor!r}{match[0].removeprefix(digits)}"
+            else:
+                nudged = f"({match[0]} * {factor!r}{'' if in_double else 'f'})"
+            pieces += [text[end : match.start()], nudged]
+            end = match.end()
+    return replace(program, text="".join([*pieces, text[end:]]))
