@@ -1,5 +1,6 @@
 """Pictures of one launch: how its NDRange is cut, its events, and its use of the limits."""
 
+import json
 import math
 from collections.abc import Sequence
 
@@ -67,6 +68,10 @@ def ndrange_picture(ndrange: NDRange, width: float = 440) -> Markup:
                 for d, index in enumerate((column, row))
             ]
             _draw_group(drawing, (x, y, across, down), local, used, spare)
+            drawing.rect(x, y, across, down, "#0000", data_group=f"{column} {row}")
+    # With the boxes' numbers, this lets the explorer's script name the work-item under the pointer.
+    sizes = {"local": ndrange.local_size, "offset": ndrange.offset, "size": ndrange.requested_size}
+    drawing.add("g", data_range=json.dumps({**sizes, "padded": bool(ndrange.padding)}))
     for row, y, down in [] if is_flat else rows:
         drawing.text(left - 6, y + down / 2, "" if row is None else f"{row:,}", "end", opacity=0.75)
     entries = [("work-items", svg.BLUE)]

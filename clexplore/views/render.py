@@ -10,7 +10,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from clexplore.model.program import Excerpt
-from clexplore.views import blocks
+from clexplore.views import blocks, svg
 from clexplore.views.blocks import Block
 
 ICONS = {"good": "✓", "bad": "✗", "warn": "!", "note": "·"}
@@ -35,12 +35,22 @@ def _template() -> jinja2.Template:
     environment.filters["kind"] = lambda block: type(block).__name__
     environment.filters["listing"] = _highlighted
     environment.filters["prose"] = _prose
+    environment.filters["portable"] = _portable
     return environment.get_template("report.html", globals={"icons": ICONS})
 
 
 def _prose(sentence: str) -> Markup:
     """With what stands between backticks set as code."""
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(sentence))))
+
+
+def _portable(drawing: Markup) -> Markup:
+    """An image, and the drawing hidden. The style sheet swaps them wherever the drawing survives.
+
+    A notebook that is not trusted, or a static viewer, strips the drawing's tags but not its words.
+    """
+    hidden = Markup('<div class="clx-drawing" hidden style="display:none">{}</div>')
+    return svg.plain_image(drawing) + hidden.format(drawing)
 
 
 def _highlighted(excerpt: Excerpt) -> Markup:
@@ -62,7 +72,7 @@ def _highlighted(excerpt: Excerpt) -> Markup:
 
 
 def html(content: Iterable[Block], framed: bool = False) -> Markup:
-    """Without the style sheet, for a page that has it already."""
+    """Without the style sheet, for a page that has it already. A framed one may be saved."""
     return Markup(_template().render(content=list(content), framed=framed))
 
 

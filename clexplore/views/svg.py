@@ -1,17 +1,19 @@
 """Draws SVG that follows the page's theme.
 
 A browser repaints such a picture several times sooner than matplotlib can rasterise it, which
-is what keeps the sliders live. matplotlib serves for colour maps, bitmaps and exported figures.
+is what keeps the sliders live. matplotlib serves for colour maps and exported figures.
 """
 
 import base64
 import io
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import numpy as np
 from markupsafe import Markup, escape
 
 from clexplore.model import wording
@@ -29,10 +31,44 @@ BLUE, ORANGE, GREEN, PURPLE, SKY, RED = PALETTE = (
 INK = "currentColor"
 CHARACTER_WIDTH = 6.4
 """Of 11-pixel text, on average."""
+# An image inherits nothing from the page, so it brings a ground that suits its own ink.
+_STANDING_ALONE = (
+    "<style>svg{font-family:system-ui,sans-serif;color:#222;background:#fff}"
+    "@media(prefers-color-scheme:dark){svg{color:#eee;background:#111}}</style>"
+)
 
 
 def _attribute(value: Any) -> str:
-    return f"{value:.5g}" if isinstance(value, float) else escape(value)
+    if isinstance(value, float):
+        return f"{value:.5g}"
+    return str(value) if isinstance(value, int) else escape(value)
+
+
+def _png(pixels: Array) -> bytes:
+    """With a palette where the colours fit one, as a colour map's do: that is a third the size."""
+    from PIL import Image
+
+    image = Image.fromarray(np.ascontiguousarray(pixels)).convert("RGBA")
+    if colours := image.getcolors(256):
+        palette = np.sort(np.array([colour for _, colour in colours], np.uint8).view(np.uint32), 0)
+        places = np.searchsorted(palette[:, 0], np.asarray(image).view(np.uint32)[..., 0])
+        image = Image.fromarray(places.astype(np.uint8))
+        image.putpalette(palette.tobytes(), "RGBA")
+    image.save(file := io.BytesIO(), "png", compress_level=3)
+    return file.getvalue()
+
+
+def plain_image(drawing: Markup) -> Markup:
+    """A drawing as an `img`, for pages that strip inline SVG. Nothing in it can be hovered."""
+    opening, _, body = str(drawing).partition(">")
+    body = re.sub(r'<title>[^<]*</title>| data-[\w-]+="[^"]*"(?=[^<>]*>)', "", body)
+    # HTML puts up with control characters in a label; XML does not.
+    document = re.sub(r"[\x00-\x08\x0b-\x1f]", " ", f"{opening}>{_STANDING_ALONE}{body}")
+    given = dict(re.findall(r'([\w-]+)="([^"]*)"', opening))
+    return Markup(
+        f'<img alt="{given["aria-label"]}" width="{float(given["width"]):.0f}" '
+        f'src="data:image/svg+xml;base64,{base64.b64encode(document.encode()).decode()}">'
+    )
 
 
 class Drawing:
@@ -48,7 +84,8 @@ class Drawing:
             f'{name.replace("_", "-")}="{_attribute(value)}"' for name, value in attributes.items()
         )
         title = f"<title>{escape(tip)}</title>" if tip else ""
-        self._parts.append(f"<{tag} {pairs}>{escape(content)}{title}</{tag}>")
+        inner = f"{escape(content)}{title}" if content else title
+        self._parts.append(f"<{tag} {pairs}>{inner}</{tag}>" if inner else f"<{tag} {pairs}/>")
 
     def line(
         self, x1: float, y1: float, x2: float, y2: float, stroke: str = INK, **more: Any
@@ -71,9 +108,6 @@ class Drawing:
 
     def bitmap(self, x: float, y: float, width: float, height: float, pixels: Array) -> None:
         """RGB or RGBA pixels, stretched without smoothing."""
-        from matplotlib.image import imsave
-
-        imsave(file := io.BytesIO(), pixels, format="png", metadata={"Software": ""})
         self.add(
             "image",
             x=x,
@@ -82,7 +116,7 @@ class Drawing:
             height=height,
             preserveAspectRatio="none",
             style="image-rendering:pixelated" if pixels.shape[1] < width else "",
-            href=f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}",
+            href=f"data:image/png;base64,{base64.b64encode(_png(pixels)).decode()}",
         )
 
     def title(self, content: str) -> None:
