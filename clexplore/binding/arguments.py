@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from clexplore.binding import images, packing
-from clexplore.binding.numbers import Misfit
+from clexplore.binding.numbers import Misfit, losses
 from clexplore.binding.poison import poison
 from clexplore.model import wording
 from clexplore.model.device import Device
@@ -37,6 +37,8 @@ class Bound:
     before: Array | None = None
     """For a buffer or an image: the value as an array."""
     note: str = ""
+    loss: str = ""
+    """A warning about values that did not survive their conversion."""
 
     @property
     def is_new(self) -> bool:
@@ -106,7 +108,9 @@ class Binder:
         if parameter.type and parameter.kind == "value":
             if isinstance(value, str) and not getattr(parameter.type, "enumerators", ()):
                 value = _character(value, parameter.type)
-            return Bound(parameter, Value(packing.pack_value(value, parameter.type)), value)
+            packed = packing.pack_value(value, parameter.type)
+            loss = _loss(parameter.name, value, packed.dtype)
+            return Bound(parameter, Value(packed), value, loss=loss)
         if parameter.type and parameter.kind == "local":
             return Bound(
                 parameter, LocalMemory(_count(value) * parameter.type.dtype.itemsize), value
@@ -115,7 +119,7 @@ class Binder:
             return Bound(parameter, None, value, note=f"{parameter.name} is None, so it is NULL.")
         latest = self._latest.get(parameter.name)
         if latest and latest.parameter.type == parameter.type and _same(latest.value, value):
-            return Bound(parameter, latest.argument, latest.value, latest.before, latest.note)
+            return replace(latest, parameter=parameter)
         if isinstance(value, NewArray):
             return self._new(parameter, value)
         return self._existing(parameter, value, earlier)
@@ -159,7 +163,8 @@ class Binder:
                         f"{other.parameter.name} and {parameter.name} overlap in NumPy, "
                         "but the kernel gets a separate copy of each."
                     )
-        return Bound(parameter, memory, value, array, note)
+        loss = _loss(parameter.name, array, memory.data.dtype) if ctype else ""
+        return Bound(parameter, memory, value, array, note, loss)
 
 
 def how_to_give(parameter: Parameter) -> str:
@@ -221,3 +226,28 @@ def _conversion_note(parameter: Parameter, value: Any, array: Array, memory: Mem
     if given.name == used.name or given.kind not in "biuf" or used.kind not in "biuf":
         return ""
     return f"{parameter.name} is {array.dtype}, and was converted to {used} for the kernel."
+
+
+def _loss(name: str, value: Any, dtype: np.dtype[Any]) -> str:
+    if dtype.names:
+        given = value if isinstance(value, dict) else None
+        if isinstance(value, tuple | list):
+            given = dict(zip(getattr(value, "_fields", dtype.names), value, strict=False))
+        elif isinstance(value, np.ndarray | np.void):
+            given = {field: value[field] for field in value.dtype.names or ()}
+        parts = ((field, part) for field, part in (given or {}).items() if field in dtype.names)
+        found = (_loss(f"{name}.{field}", part, dtype[field].base) for field, part in parts)
+        return " ".join(filter(None, found))
+    values = packing.components(packing.to_array(value))
+    if not (lost := losses(values, dtype)).any():
+        return ""
+    index = np.unravel_index(np.argmax(lost), lost.shape)
+    old = values[index]
+    new = np.format_float_positional(float(dtype.type(old)), trim="-", unique=False, precision=0)
+    if not index:
+        return f"{name} did not survive conversion to {dtype}: {old} became {new}."
+    return (
+        f"{np.count_nonzero(lost):,} of {wording.count(lost.size, 'value')} of {name} did not "
+        f"survive conversion to {dtype}: {name}[{', '.join(map(str, index))}] was {old}, "
+        f"and became {new}."
+    )

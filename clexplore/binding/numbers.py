@@ -40,6 +40,21 @@ def convert(values: Array, dtype: np.dtype[Any], type_name: str) -> Array:
     return converted
 
 
+def losses(values: Array, dtype: np.dtype[Any]) -> Array:
+    """Which values change by more than a float's rounding: whole numbers, and those that vanish."""
+    if dtype.kind != "f" or values.dtype.kind not in "iufO" or values.dtype == dtype:
+        return np.zeros((), bool)
+    with np.errstate(all="ignore"):
+        converted = values.astype(dtype)
+        if values.dtype.kind == "f":
+            return np.asarray((converted == 0) & (values != 0))
+        if values.dtype.kind == "O":  # Python compares a float with any integer exactly.
+            return np.asarray((converted.astype(object) != values) & (converted == converted))
+        # Compared as floats, both sides would be rounded alike.
+        is_beyond = converted >= np.float64(np.iinfo(values.dtype).max + 1)
+        return np.asarray((converted.astype(values.dtype) != values) | is_beyond)
+
+
 def _from_objects(values: Array, dtype: np.dtype[Any], type_name: str) -> Array:
     """NumPy keeps integers beyond 64 bits, and anything that is no number, as objects."""
     for index, value in np.ndenumerate(values):

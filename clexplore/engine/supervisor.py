@@ -1,12 +1,14 @@
 """Starts, watches and kills one worker process."""
 
 import contextlib
+import functools
 import json
 import multiprocessing
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import weakref
@@ -128,14 +130,33 @@ def _worker_environment(settings: Mapping[str, str]) -> dict[str, str]:
     # If this is set but empty, the loader in pyopencl's wheel writes past its list of drivers.
     if not environment.get("OCL_ICD_FILENAMES"):
         environment.pop("OCL_ICD_FILENAMES", None)
+    # PoCL hides its device if it cannot make its cache.
+    cache = Path(environment.get("XDG_CACHE_HOME") or f"{environment.get('HOME', '/tmp')}/.cache")
+    nearest = next(
+        (each for each in (cache / "pocl", cache, *cache.parents) if os.access(each, os.F_OK)),
+        cache,
+    )
+    if "POCL_CACHE_DIR" not in environment and not (
+        nearest.is_dir() and os.access(nearest, os.W_OK)
+    ):
+        environment["POCL_CACHE_DIR"] = _spare_cache().name
     return environment
+
+
+@functools.cache
+def _spare_cache() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(prefix="clexplore-", ignore_cleanup_errors=True)
 
 
 def _import_path() -> str:
     """The parent's import path, less the notebook's folder, where a `random.py` may lie."""
     home = str(Path(__file__).parents[2])
-    path = [str(Path(entry).absolute()) for entry in sys.path]
-    return json.dumps([*(e for e in path if e == home or e != str(Path.cwd())), home])
+    try:
+        here = Path.cwd()
+    except FileNotFoundError:  # It was deleted, and relative entries with it.
+        return json.dumps([*(entry for entry in sys.path if Path(entry).is_absolute()), home])
+    path = [str(here / entry) for entry in sys.path]
+    return json.dumps([*(entry for entry in path if entry == home or entry != str(here)), home])
 
 
 class Worker:

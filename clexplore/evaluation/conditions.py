@@ -4,7 +4,7 @@ import dis
 import functools
 import itertools
 from collections.abc import Iterator
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -136,6 +136,8 @@ def _held(value: Any) -> Iterator[tuple[str, Any]]:
         yield from (("", default) for default in value.__defaults__ or ())
     elif isinstance(value, MethodType):
         yield from (("", value.__func__), ("", value.__self__))
+    elif isinstance(value, BuiltinMethodType):
+        yield "", value.__self__
     elif isinstance(value, functools.partial):
         yield from (("", each) for each in (value.func, value.args, value.keywords))
     elif isinstance(value, dict | list | tuple):

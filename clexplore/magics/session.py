@@ -26,6 +26,7 @@ from clexplore.planning.scope import Scope
 from clexplore.views import render
 from clexplore.views import run as run_view
 from clexplore.views import sweep as sweep_view
+from clexplore.views.blocks import Block, Message
 from clexplore.views.progress import notebook_progress, terminal_progress
 
 _FIRST_SOURCE_LINE = 2
@@ -75,6 +76,8 @@ class Session:
             explorer = self._open(outcome.run.plan)
         self._store(outcome, plan)
         self._show(outcome, plan)
+        if warning := _replaced_input(outcome.run, plan):
+            _display([Message("warn", warning)])
         if explorer:
             explorer.show()
         self._may_have_left_cycles = bool(plan.show) or not isinstance(outcome.result, Run)
@@ -113,8 +116,7 @@ class Session:
                 if isinstance(report, Run)
                 else sweep_view.problems(report)
             )
-            bundle = {"text/html": render.page(problems), "text/plain": render.text(problems)}
-            display(bundle, raw=True)  # type: ignore[no-untyped-call]
+            _display(problems)
 
     @staticmethod
     def _print(printed: str, plan: Plan) -> None:
@@ -171,3 +173,24 @@ class Session:
             earlier.close()
         self.explorers[cell] = explorer
         return explorer
+
+
+def _display(blocks: list[Block]) -> None:
+    bundle = {"text/html": render.page(blocks), "text/plain": render.text(blocks)}
+    display(bundle, raw=True)  # type: ignore[no-untyped-call]
+
+
+def _replaced_input(run: Run | None, plan: Plan) -> str:
+    """A warning, if `--as` has taken the name of a variable that the launch read."""
+    name = plan.keep_as or ""
+    if not run or not run.launch or name not in run.plan.variables:
+        return ""
+    is_parameter = any(each.name == name for each in run.launch.signature.parameters)
+    is_bound = is_parameter and name not in (*plan.args, *plan.lets)
+    if isinstance(plan.variables[name], Run | Sweep) or not (is_bound or name in plan.names_read):
+        return ""
+    outputs = [each for each, target in run.targets.items() if target is plan.variables[name]]
+    if is_bound and name in run.outputs.unchanged:
+        outputs.append(name)
+    place = f'outputs["{outputs[0]}"]' if outputs else f'plan.variables["{name}"]'
+    return f"--as {name} replaced the input {name} with the result. Its data is now {name}.{place}."

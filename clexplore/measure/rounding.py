@@ -3,6 +3,7 @@
 docs/verifying.md gives the method and its limits.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -17,7 +18,7 @@ _BIAS_ULPS = 2
 _POWERS = (1, 2, 0, 3, 4, -1, -2, 0.5, -0.5)
 _FACTORS = (0.8317, 0.7193, 0.6131, 0.9277, 0.5573, 0.7757)
 _SHORT_NUMERATORS = (3, 5, 7, 9, 11, 13)
-_NEAR_STEPS = (1.0, 2.31, 3.17, 4.73, 5.59, 7.07, 8.41)
+_NEAR_STEPS = (1.0, 2.31, 3.67, 5.13, 6.59, 2.87, 7.91, 4.41)
 # The accuracy that OpenCL asks of relaxed sin and cos; it asks none of native_ functions.
 _APPROXIMATE = 2.0**-11
 # By the type's bits, as shares of the data's size: errors too large to vouch for, and to excuse.
@@ -130,7 +131,7 @@ def _measured(deviation: Deviation, evidence: Evidence) -> Ruling:
             reason = "That may be rounding, but this kernel's rounding could not be measured."
             return Ruling(suspects[:0], reason, is_unsure=True)
         return Ruling(suspects[is_wrong], "That is more than this kernel's rounding explains.")
-    share = float(np.max(errors / (wanted + deviation.typical), initial=0))
+    share = float(np.max(errors / np.maximum(wanted, deviation.typical), initial=0))
     if share > 256 * deviation.eps and not evidence.has_atomics:
         again = evidence.scaled(1)
         if again is not None and not np.array_equal(again, deviation.got, equal_nan=True):
@@ -157,18 +158,20 @@ def _noises(deviation: Deviation, evidence: Evidence) -> Iterator[_Noise]:
             if (output := evidence.scaled(factor)) is not None:
                 unscaled = np.where(scales, output.astype(float) / factor**power, got)
                 yield _mixture(got, (1, unscaled)), _MARGIN, is_complete
-    # Any other smooth function is straight over a short step, but for rounding.
-    earlier: tuple[float, Array] | None = None
+    # Any other smooth function is a parabola over short steps, but for rounding. A sum needs
+    # longer steps than a formula before its roundings fall anew.
+    unit = deviation.eps**0.5 / 16
+    unit = unit if evidence.has_loops else min(unit, 32 * deviation.eps)
+    points: list[tuple[float, Array]] = []
     for step in () if is_complete else _NEAR_STEPS:
-        if (output := evidence.scaled(1 - step * deviation.eps**0.5 / 16)) is None:
+        if (output := evidence.scaled(1 - step * max(unit, deviation.eps))) is None:
             break
-        if earlier:
-            weight = earlier[0] / step
-            between = _mixture(
-                got, (1 / (1 - weight), earlier[1]), (-weight / (1 - weight), output)
-            )
-            yield between, _MARGIN * (1 - weight), False
-        earlier = step, output
+        points = [*points[:1], *points[1:][-1:], (step, output)]
+        if len(points) == 3:
+            steps, outputs = zip(*points, strict=True)
+            weights = [math.prod(t / (t - s) for t in steps if t != s) for s in steps]
+            margin = _MARGIN * 2**0.5 / math.hypot(1, *weights)
+            yield _mixture(got, *zip(weights, outputs, strict=True)), margin, False
 
 
 def _constants_noise(deviation: Deviation, evidence: Evidence) -> Iterator[_Noise]:
@@ -226,12 +229,15 @@ def _is_exact_arithmetic(deviation: Deviation, inputs: Sequence[Array]) -> bool:
 
     if not all(is_whole(array.flat[sample_of(array.size)]) for array in arrays):
         return False
-    if max(map(_largest, arrays)) > limit or not all(map(is_whole, arrays)):
+    largest = max(map(_largest, arrays))
+    if largest > 2 * limit or not all(map(is_whole, arrays)):
         return False
-    # A product of large inputs may have been rounded on the way, but then to either side.
     errors = deviation.at(_differing(deviation))[0]
-    is_one_sided = (errors > 0).all() or (errors < 0).all()
-    return bool(is_one_sided or max(map(_largest, inputs), default=0) ** 2 <= limit)
+    is_one_sided = bool((errors > 0).all() or (errors < 0).all())
+    if largest > limit:  # Here every float is whole, rounded or not.
+        return is_one_sided and errors.size >= max(8, 0.9 * deviation.got.size)
+    # A product of large inputs may have been rounded on the way, but then to either side.
+    return is_one_sided or max(map(_largest, inputs), default=0) ** 2 <= limit
 
 
 def _differing(deviation: Deviation) -> Array:

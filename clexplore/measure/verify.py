@@ -60,6 +60,8 @@ def verify(
             found = _Outcome(idle if found.wrong is None else idle | found.wrong, "", found.largest)
     if found.wrong is None:
         message = f"all {wording.count(got.size, 'element')} of {name} match {found.tolerance}"
+        if got.size == 1:
+            message = f"the one element of {name} matches {found.tolerance}"
         if found.largest:
             message += f"; the largest error is {found.largest}"
         if found.reason:

@@ -72,3 +72,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     near += [name for name in spellings if lowered in name.split("_") and name not in near]
     offers = [spelling for name in near for spelling in spellings[name]][:3]
     return f" Did you mean {listing(offers, 'or')}?" if offers else ""
+
+
+WARNING = "Warning: "
+"""A note that starts so is drawn as a warning, in a loaded result too."""

@@ -1,7 +1,7 @@
 """Matches a plan with what was built: which kernel, which names, and what shape of launch."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 from clexplore.binding import packing
@@ -9,7 +9,7 @@ from clexplore.binding.arguments import NewArray
 from clexplore.binding.numbers import Misfit
 from clexplore.model import wording
 from clexplore.model.errors import ArgumentError, BuildError, OptionError
-from clexplore.model.ndrange import Shape
+from clexplore.model.ndrange import NDRange, Shape
 from clexplore.model.plan import Plan
 from clexplore.model.program import Build
 from clexplore.model.signature import Parameter, Signature
@@ -39,8 +39,11 @@ def choose_kernel(build: Build, name: str | None) -> Signature:
     raise OptionError(problem, f"Choose with {spell('kernel')}: {wording.listing(kernels, 'or')}.")
 
 
-def inferred_size(values: Mapping[Parameter, Any]) -> tuple[Shape, str]:
-    """The global size that the arrays among the values imply, and a note that says so."""
+def inferred_size(values: Mapping[Parameter, Any], read: Set[int] | None) -> tuple[Shape, str]:
+    """The global size that the arrays among the values imply, and a note that says so.
+
+    `read` are the dimensions whose ids the kernel reads, if they are known.
+    """
     shapes = {}
     for parameter, value in values.items():
         if value is MISSING and parameter.kind != "sampler":
@@ -48,6 +51,14 @@ def inferred_size(values: Mapping[Parameter, Any]) -> tuple[Shape, str]:
         if parameter.kind in ("buffer", "image") and value is not None:
             shapes[parameter.name] = element_shape(parameter, value)
     distinct = set(shapes.values())
+    counts = {math.prod(shape) for shape in distinct}
+    is_flat = read == {0} and all(parameter.kind != "image" for parameter in values)
+    if is_flat and len(counts) == 1 and any(len(shape) > 1 for shape in distinct):
+        count = counts.pop()
+        return (count,), (
+            f"Inferred global size {count} from the size of {wording.listing(shapes)}, "
+            "since the kernel reads only dimension 0."
+        )
     if len(distinct) != 1 or not 1 <= len(shape := distinct.pop()) <= 3:
         found = ", ".join(f"{name} {shape}" for name, shape in shapes.items()) or "none"
         raise NoGlobalSize(
@@ -55,6 +66,25 @@ def inferred_size(values: Mapping[Parameter, Any]) -> tuple[Shape, str]:
         )
     size = wording.shape_option(shape[::-1])
     return shape[::-1], f"Inferred global size {size} from the shape of {wording.listing(shapes)}."
+
+
+def dimension_warnings(read: Set[int] | None, ndrange: NDRange) -> Iterator[str]:
+    # A 1-D kernel that reads no id, such as a counter, is meant to do the same in every work-item.
+    if read is None or (not read and ndrange.dimensions == 1):
+        return
+    for dimension in sorted(read - set(range(ndrange.dimensions))):
+        yield (
+            f"the kernel reads an id in dimension {dimension}, but the launch is "
+            f"{ndrange.dimensions}-D, so that id is always 0. "
+            f"Give {spell('global_size')} {dimension + 1} sizes."
+        )
+    for dimension, size in enumerate(ndrange.global_size):
+        if size > 1 and dimension not in read:
+            yield (
+                f"the kernel never reads an id in dimension {dimension}, so the {size:,} "
+                "work-items along it all do the same work. "
+                f"Use get_global_id({dimension}), or take that size out of {spell('global_size')}."
+            )
 
 
 def element_shape(parameter: Parameter, value: Any) -> Shape:

@@ -27,9 +27,15 @@ from clexplore.model.schedule import Schedule
 from clexplore.model.signature import Parameter, Signature
 from clexplore.model.spelling import spell
 from clexplore.model.timing import Work
-from clexplore.planning.matching import check_names, choose_kernel, inferred_size
+from clexplore.planning.matching import (
+    check_names,
+    choose_kernel,
+    dimension_warnings,
+    inferred_size,
+)
 from clexplore.planning.scope import MISSING, Circular, Memo, Scope, spread_choices, to_shape
 from clexplore.planning.values import c_text, plain_value
+from clexplore.source.dimensions import dimensions_read
 from clexplore.source.includes import assemble
 
 DEFAULT_TIMEOUT_S = 10.0
@@ -186,13 +192,14 @@ class Configuration:
         arguments = tuple(each.argument for each in bound)
         timeout_s, program = scope.number("timeout") or DEFAULT_TIMEOUT_S, self.program()
         notes = [*self._notes, *program.notes, *(each.note for each in bound if each.note)]
+        warnings = [*(each.loss for each in bound if each.loss), *self._dimension_warnings(ndrange)]
         return Prepared(
             Schedule.of(Launch(self.device, program, signature, ndrange, arguments, timeout_s)),
             {each.parameter.name: each for each in bound},
             self.build(),
             self._is_new_build,
             Work(scope.number("bytes"), scope.number("flops")),
-            (*notes, *self._shadow_notes()),
+            (*(wording.WARNING + each for each in warnings), *notes, *self._shadow_notes()),
         )
 
     def excluded_by(self) -> Formula | None:
@@ -263,6 +270,20 @@ class Configuration:
             and name in names_in(plan.global_size, plan.outs, plan.args, plan.lets)
         ]
 
+    def _dimensions_read(self, only_live: bool = True) -> frozenset[int] | None:
+        text, name = self.program().text, self.signature().name
+        read = dimensions_read(text, name)
+        if only_live and read and len(read) > 1:
+            with contextlib.suppress(Error):
+                return dimensions_read(programs.live_text(self.device, self.program()), name)
+        return read
+
+    def _dimension_warnings(self, ndrange: NDRange) -> list[str]:
+        # Finding the live branches may take a build, so that waits until there is a complaint.
+        if not any(dimension_warnings(self._dimensions_read(only_live=False), ndrange)):
+            return []
+        return list(dimension_warnings(self._dimensions_read(), ndrange))
+
     def _shapes(self, given: Any) -> Any:
         return spread_choices(self.scope.evaluate(given))
 
@@ -313,6 +334,6 @@ class Configuration:
             if plan.outs.get(parameter.name, ()) is not None
             and (parameter.name not in plan.args or parameter.kind in ("buffer", "image"))
         }
-        size, note = inferred_size(values)
+        size, note = inferred_size(values, self._dimensions_read())
         self._notes.append(note)
         return size

@@ -4,10 +4,11 @@ import base64
 import dataclasses
 import io
 import json
+import math
 import zlib
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, get_origin, get_type_hints
+from typing import IO, Any, get_origin, get_type_hints
 
 import cattrs
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 import clexplore
 from clexplore.model import inspection
 from clexplore.model.errors import OptionError
-from clexplore.model.files import write_atomically
+from clexplore.model.files import full_path, write_atomically
 from clexplore.model.run import Outputs, Run
 from clexplore.model.sweep import Row, Sweep
 from clexplore.model.types import Array
@@ -23,6 +24,13 @@ from clexplore.storage import schema
 from clexplore.storage.schema import FORMAT
 
 _KINDS: dict[str, type[Run] | type[Sweep]] = {"run": Run, "sweep": Sweep}
+_PLAIN: dict[type, tuple[type, ...]] = {
+    bool: (bool, int),
+    int: (int, float),
+    float: (int, float),
+    str: (str,),
+}
+_NOT_FINITE = ("inf", "-inf", "nan")
 
 
 def _array_text(array: Array) -> str:
@@ -47,9 +55,28 @@ def _tuples(value: Any, _: object = None) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
+def _plain(value: Any, kind: type) -> Any:
+    """cattrs would make `True` of any text, and text of anything."""
+    if type(value) not in _PLAIN[kind] and not (kind is float and value in _NOT_FINITE):
+        raise TypeError(f"{value!r:.40} stands where {kind.__name__} belongs")
+    return kind(value)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no number for infinity or NaN, so they are written as text."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_finite, value))
+    value = value.item() if isinstance(value, np.generic) else value
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
 @cache
 def _converter() -> cattrs.Converter:
     converter = cattrs.Converter(detailed_validation=False)
+    for kind in _PLAIN:
+        converter.register_structure_hook(kind, _plain)
     converter.register_unstructure_hook_func(_is_array, _array_text)
     converter.register_structure_hook_func(_is_array, _array)
     converter.register_structure_hook_func(lambda kind: kind is Any, _tuples)
@@ -113,19 +140,19 @@ def to_data(result: Run | Sweep, outputs: bool = False) -> dict[str, Any]:
 
 
 def to_json(data: Any, indent: int | None = None) -> str:
-    return json.dumps(data, indent=indent, default=lambda number: number.item())
+    return json.dumps(_finite(data), indent=indent, allow_nan=False)
 
 
 def save(result: Run | Sweep, path: str | Path, *, outputs: bool = False) -> None:
     write_atomically(path, to_json(to_data(result, outputs)) + "\n")
 
 
-def load(path: str | Path) -> Run | Sweep:
+def load(path: str | Path | IO[Any]) -> Run | Sweep:
     """Open a result that `save` wrote. It draws and compares without any device."""
     try:
-        data = json.loads(Path(path).expanduser().read_bytes())
+        data = json.loads(path.read() if hasattr(path, "read") else full_path(path).read_bytes())
     except OSError as error:
-        raise OptionError(f"cannot read {path}: {error.strerror}.") from None
+        raise OptionError(f"cannot read {path}: {error.strerror or error}.") from None
     except (ValueError, RecursionError) as error:
         raise OptionError(f"{path} is not JSON, or is cut short: {error}.") from None
     version = data.get("clexplore_format") if isinstance(data, dict) else None
@@ -137,6 +164,8 @@ def load(path: str | Path) -> Run | Sweep:
             "Upgrade clexplore to open it.",
         )
     try:
-        return _converter().structure(data, _KINDS[data["kind"]])
+        result = _converter().structure(data, _KINDS[data["kind"]])
+        result._repr_html_()  # Values of the right types may still not fit together.
+        return result
     except Exception as error:
         raise OptionError(f"{path} is damaged: {type(error).__name__}: {error}.") from None

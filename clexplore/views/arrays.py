@@ -1,5 +1,7 @@
 """Draws an output for `--show`: a small table, a curve or an image."""
 
+from typing import Any
+
 import numpy as np
 from markupsafe import Markup
 
@@ -11,6 +13,7 @@ from clexplore.views.blocks import Block, Picture, Section, Table
 
 _TABLE_ROWS, _TABLE_COLUMNS = 16, 16
 _IMAGE_SIDE, _CURVE_POINTS = 320, 400
+_ODD_LABEL = "NaN or infinite"
 
 
 def shown(name: str, array: Array) -> Block:
@@ -36,9 +39,18 @@ def shown(name: str, array: Array) -> Block:
     return Picture(lambda: _image(title, values), _range(values))
 
 
+def _digits(values: Array) -> int:
+    """Enough significant digits that different values look different."""
+    distinct = np.unique(values[np.isfinite(values)])
+    enough = (n for n in range(5, 17) if len({f"{v:.{n}g}" for v in distinct}) == len(distinct))
+    return next(enough, 17)
+
+
 def _table(values: Array, numbered: bool) -> Table:
-    def cell(value: object) -> str:
-        return f"{value:.5g}" if values.dtype.kind in "fc" else str(value)
+    digits = _digits(values) if values.dtype.kind in "fc" else 0
+
+    def cell(value: Any) -> str:
+        return f"{value:.{digits}g}".replace("nan", "NaN") if digits else str(value)
 
     headers = ["index", *map(str, range(values.shape[1]))]
     rows = [[str(i) if numbered else "value", *map(cell, row)] for i, row in enumerate(values)]
@@ -51,11 +63,26 @@ def _limits(values: Array) -> tuple[float, float]:
 
 
 def _range(values: Array) -> str:
-    odd = values.size - int(np.count_nonzero(np.isfinite(values)))
     low, high = _limits(values)
-    return f"values from {low:.5g} to {high:.5g}" + (
-        f"; {odd:,} are NaN or infinite" if odd else ""
+    digits = _digits(np.array([low, (low + high) / 2, high]))
+    parts = (
+        [f"values from {low:.{digits}g} to {high:.{digits}g}"] if np.isfinite(values).any() else []
     )
+    for word, odd in (("NaN", np.isnan(values)), ("infinite", np.isinf(values))):
+        if count := np.count_nonzero(odd):
+            first = ", ".join(map(str, np.unravel_index(np.argmax(odd), odd.shape)))
+            parts.append(
+                f"{count:,} {'is' if count == 1 else 'are'} {word}, the first at [{first}]"
+            )
+    return "; ".join(parts)
+
+
+def _odd_in_blocks(values: Array, *starts: Array) -> Array:
+    """Which blocks hold NaN or infinity, so that thinning the picture cannot hide one."""
+    odd = ~np.isfinite(values)
+    for axis, edges in enumerate(starts):
+        odd = np.logical_or.reduceat(odd, edges, axis)
+    return np.asarray(odd.reshape(*odd.shape[: len(starts)], -1).any(axis=-1))
 
 
 def _curve(title: str, columns: Array) -> Markup:
@@ -75,8 +102,16 @@ def _curve(title: str, columns: Array) -> Markup:
             if np.isfinite(value)
         ]
         plot.polyline(points, colour, stroke_width=1.4, stroke_linejoin="round")
-    if columns.shape[1] > 1:
-        plot.legend_below([(f"[:, {i}]", svg.PALETTE[i]) for i in range(columns.shape[1])])
+    legend = [
+        (f"[:, {i}]", svg.PALETTE[i]) for i in range(columns.shape[1]) if columns.shape[1] > 1
+    ]
+    if (odd := _odd_in_blocks(columns, starts)).any():
+        legend.append((_ODD_LABEL, svg.RED))
+        width, height = max((plot.right - plot.left) / len(starts), 2), plot.bottom - plot.top
+        for start in starts[odd].tolist():
+            plot.rect(plot.x(start) - width / 2, plot.top, width, height, svg.RED, opacity=0.5)
+    if legend:
+        plot.legend_below(legend)
     return plot.markup()
 
 
@@ -90,6 +125,10 @@ def _image(title: str, values: Array) -> Markup:
         pixels = (np.clip(np.nan_to_num(small[..., :3]) / top, 0, 1) * 255).astype(np.uint8)
     else:
         pixels = svg.colour_map()((small - low) / ((high - low) or 1), bytes=True)
+    starts = (np.arange(0, side, -(-side // _IMAGE_SIDE)) for side in (rows, columns))
+    if (odd := _odd_in_blocks(values, *starts)).any():
+        pixels[odd] = (*bytes.fromhex(svg.RED[1:]), 255)[: pixels.shape[2]]
+        title += f"; red is {_ODD_LABEL}"
     scale = min(520 / columns, 280 / rows)
     width, height = max(columns * scale, 120), max(rows * scale, 60)
     x_axis = svg.linear_axis(0, columns, "column", whole=True)
@@ -102,7 +141,9 @@ def _image(title: str, values: Array) -> Markup:
         key = svg.colour_map()(np.linspace(1, 0, 32)[:, np.newaxis], bytes=True)
         plot.bitmap(plot.right + 10, plot.top, 8, plot.bottom - plot.top, key)
         for y, value in ((plot.top + 5, high), (plot.bottom - 5, low)):
-            plot.text(plot.right + 23, y, f"{value:.4g}", opacity=0.75)
+            plot.text(
+                plot.right + 23, y, f"{value:.{_digits(np.array([low, high]))}g}", opacity=0.75
+            )
     return plot.markup()
 
 

@@ -47,7 +47,7 @@ def report(run: Run) -> Iterator[Block]:
     yield from cautions(run)
     yield from (check.finding_message(finding) for finding in run.findings if finding.is_advice)
     yield from compiler_warnings(run.warnings)
-    yield from (Message("note", note) for note in run.notes)
+    yield from map(note_message, run.notes)
     if run.watch:
         yield watch.section(run.watch)
     if run.comparison:
@@ -149,6 +149,10 @@ def problems(run: Run) -> Iterator[Block]:
 def cautions(run: Run) -> Iterator[Block]:
     if run.timing and not run.device.is_simulator:
         yield from (Message("warn", warning) for warning in run.timing.warnings)
+
+
+def note_message(note: str) -> Message:
+    return Message("warn" if note.startswith(wording.WARNING) else "note", note)
 
 
 def wrong_result(failure: Verification) -> Message:
