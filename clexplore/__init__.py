@@ -15,6 +15,7 @@ from clexplore.model.errors import (
 )
 
 if TYPE_CHECKING:
+    from clexplore.decorator import Pipeline, pipeline
     from clexplore.engine.discovery import devices
     from clexplore.evaluation.compare import compare
     from clexplore.kernel import Kernel
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from clexplore.model.findings import Finding
     from clexplore.model.run import Run
     from clexplore.model.sweep import Sweep
+    from clexplore.pipelines.arrays import DeviceArray, empty, queue, to_device, zeros, zeros_like
     from clexplore.storage.results import load
 
 __version__ = "0.1.0"
@@ -30,6 +32,7 @@ __all__ = [
     "ArgumentError",
     "BuildError",
     "Device",
+    "DeviceArray",
     "DeviceError",
     "Error",
     "Finding",
@@ -38,15 +41,26 @@ __all__ = [
     "KernelTimeout",
     "LaunchError",
     "OptionError",
+    "Pipeline",
     "Run",
     "Sweep",
     "compare",
     "devices",
+    "empty",
     "load",
+    "pipeline",
+    "queue",
+    "to_device",
+    "zeros",
+    "zeros_like",
 ]
 
 # Imported on first use, so that loading the extension and starting a worker stay quick.
 _LAZY = {
+    **dict.fromkeys(["Pipeline", "pipeline"], "decorator"),
+    **dict.fromkeys(
+        ["DeviceArray", "empty", "queue", "to_device", "zeros", "zeros_like"], "pipelines.arrays"
+    ),
     "Device": "model.device",
     "Finding": "model.findings",
     "Kernel": "kernel",

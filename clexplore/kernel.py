@@ -1,7 +1,6 @@
 """The Python API. It needs no IPython, and never changes the caller's arrays."""
 
-import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -19,6 +18,8 @@ from clexplore.model.run import Run
 from clexplore.model.signature import Signature
 from clexplore.model.spelling import spelled
 from clexplore.model.sweep import Sweep
+from clexplore.pipelines.functions import resolver_for
+from clexplore.pipelines.launching import Sized
 from clexplore.planning.keywords import with_keywords
 from clexplore.planning.matching import NoGlobalSize, choose_kernel
 from clexplore.planning.resolver import Resolver
@@ -106,18 +107,9 @@ class Kernel(Presentable):
         **options: Any,
     ) -> Run:
         """Launch, verify and time once. `args` maps parameters' names to their values."""
-        with self._resolving(args, global_size, local_size, options) as (resolver, progress):
-            if point := first_point(resolver):
-                raise OptionError(
-                    f"{wording.listing(point)} has choices, and run() takes one configuration.",
-                    "Use sweep() to try them all. A shape is a tuple, not a list.",
-                )
-            try:
-                return run_one(resolver.at(point), progress)
-            except NoGlobalSize as error:
-                raise ArgumentError(
-                    error.problem, "Give every argument, and global_size."
-                ) from None
+        return run_plan(
+            self.plan(args, global_size, local_size, **options), options.get("progress")
+        )
 
     def sweep(
         self,
@@ -127,8 +119,9 @@ class Kernel(Presentable):
         **options: Any,
     ) -> Sweep:
         """Try every combination of the lists in the sizes, `defines` and `let`, and rank them."""
-        with self._resolving(args, global_size, local_size, options) as (resolver, progress):
-            return run_sweep(resolver, explore_space(resolver), progress)
+        return sweep_plan(
+            self.plan(args, global_size, local_size, **options), options.get("progress")
+        )
 
     def check(
         self,
@@ -150,9 +143,7 @@ class Kernel(Presentable):
         **options: Any,
     ) -> "Explorer":
         """The widgets, on copies of the data. `synchronous` measures without a thread."""
-        from clexplore import explorer
-
-        return explorer.Explorer(self.plan(args, global_size, local_size, **options), synchronous)
+        return explore_plan(self.plan(args, global_size, local_size, **options), synchronous)
 
     def plan(
         self,
@@ -172,13 +163,12 @@ class Kernel(Presentable):
         with spelled(in_flags=False):
             return with_keywords(self._plan, given | options)
 
-    @contextlib.contextmanager
-    def _resolving(
-        self, args: Any, global_size: Any, local_size: Any, options: dict[str, Any]
-    ) -> Iterator[tuple[Resolver, Progress | None]]:
-        plan, wanted = self.plan(args, global_size, local_size, **options), options.get("progress")
-        with spelled(in_flags=False), exclusive(), terminal_progress(wanted or False) as progress:
-            yield Resolver(plan), progress
+    def __getitem__(self, sizes: Any) -> Sized:
+        """In a pipeline, `kernel[global_size, local_size](...)` launches."""
+        return Sized(self._plan, sizes)
+
+    # Or Python would iterate by way of __getitem__, for ever.
+    __iter__ = None
 
     def __str__(self) -> str:
         return str(self.built)
@@ -188,3 +178,29 @@ class Kernel(Presentable):
 
     def __repr__(self) -> str:
         return f"<Kernel {self.signature.declaration} on {self.device.label}>"
+
+
+def run_plan(plan: Plan, wanted: bool | Progress | None) -> Run:
+    with spelled(in_flags=False), exclusive(), terminal_progress(wanted or False) as progress:
+        resolver = resolver_for(plan)
+        if point := first_point(resolver):
+            raise OptionError(
+                f"{wording.listing(point)} has choices, and run() takes one configuration.",
+                "Use sweep() to try them all. A shape is a tuple, not a list.",
+            )
+        try:
+            return run_one(resolver.at(point), progress)
+        except NoGlobalSize as error:
+            raise ArgumentError(error.problem, "Give every argument, and global_size.") from None
+
+
+def sweep_plan(plan: Plan, wanted: bool | Progress | None) -> Sweep:
+    with spelled(in_flags=False), exclusive(), terminal_progress(wanted or False) as progress:
+        resolver = resolver_for(plan)
+        return run_sweep(resolver, explore_space(resolver), progress)
+
+
+def explore_plan(plan: Plan, synchronous: bool | None) -> "Explorer":
+    from clexplore import explorer
+
+    return explorer.Explorer(plan, synchronous)

@@ -7,9 +7,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from clexplore.engine.output import KEPT_BYTES, Printed
+from clexplore.engine.output import Printed
 from clexplore.engine.session import DeviceSession, Execution
 from clexplore.engine.supervisor import cancellable, is_cancelled
 from clexplore.model import wording
@@ -22,6 +20,7 @@ from clexplore.model.progress import Progress, no_progress
 from clexplore.model.run import Run
 from clexplore.model.schedule import Schedule
 from clexplore.model.spelling import spell
+from clexplore.model.timing import Event
 from clexplore.source.rewriting import ids
 
 WATCHDOG_S = 2.0
@@ -73,12 +72,11 @@ class SlicedSession(DeviceSession):
         work: Schedule | Launch,
         *,
         fresh: bool = True,
-        keep_bytes: int = KEPT_BYTES,
-        **_: bool,
+        **_: object,
     ) -> Execution:
         """The kernel's event lasts as long as the pieces together, without the gaps."""
         (launch,) = Schedule.of(work).launches
-        return self._in_pieces(launch, fresh, keep_bytes, cold=False)
+        return self._in_pieces(launch, fresh, cold=False)
 
     def sample(
         self, work: Schedule | Launch, count: int, seconds: float = math.inf, cold: bool = False
@@ -88,7 +86,7 @@ class SlicedSession(DeviceSession):
         due = time.monotonic() + seconds
         while len(samples) < count and (not samples or time.monotonic() < due):
             self._timed += 1
-            execution = self._in_pieces(launch, True, 0, cold)
+            execution = self._in_pieces(launch, True, cold)
             samples.append((execution.kernel_ns, execution.wall_ns))
         return samples
 
@@ -108,13 +106,13 @@ class SlicedSession(DeviceSession):
             )
         return notes
 
-    def _in_pieces(self, launch: Launch, fresh: bool, keep_bytes: int, cold: bool) -> Execution:
+    def _in_pieces(self, launch: Launch, fresh: bool, cold: bool) -> Execution:
         whole = launch.ndrange
         part = replace(launch, program=ids.for_pieces(launch.program, whole))
         total, done = math.prod(whole.num_groups or ()), 0
         activity = f"Timed launch {self._timed}" if self._timed else "Running in pieces"
         pieces: list[Piece] = []
-        tally = _Tally(keep_bytes)
+        whole_run = Execution((), 0, 0, Printed(), Printed())
         while done < total:
             ndrange, count = box(whole, done, self._next_count(pieces, done, total))
             part = replace(part, ndrange=ndrange)
@@ -123,19 +121,19 @@ class SlicedSession(DeviceSession):
                     execution = self._cold_piece(part)
                 else:
                     execution = super().execute(part, fresh=fresh and not done)
-            tally.add(execution)
+            whole_run = execution if not done else _joined(whole_run, execution)
             pieces.append(Piece(done, count, execution.kernel_ns))
             done += count
             self._progress(done, total, activity)
             time.sleep(min(_GAP_SHARE * execution.kernel_ns / 1e9, _LONGEST_GAP_S))
         self.pieces = pieces
-        return tally.total()
+        return whole_run
 
     def _cold_piece(self, part: Launch) -> Execution:
         """Only a timed launch can flush the caches. It puts the inputs back first."""
         ((kernel_ns, wall_ns),) = super().sample(part, 1, cold=True)
-        script, stamps = self._script(Schedule.of(part)), np.array([[0, 0, 0, kernel_ns]])
-        return Execution(script, (), stamps, wall_ns, Printed(), Printed())
+        event = Event("kernel", part.signature.name, 0, 0, 0, kernel_ns)
+        return Execution((event,), kernel_ns, wall_ns, Printed(), Printed())
 
     def _next_count(self, pieces: list[Piece], done: int, total: int) -> int:
         # Fewer groups than compute units would take just as long.
@@ -162,33 +160,10 @@ class SlicedSession(DeviceSession):
         return int(count)
 
 
-class _Tally:
-    """Adds the pieces' executions up to one."""
-
-    def __init__(self, keep_bytes: int) -> None:
-        self._room = keep_bytes
-        self._first: Execution | None = None
-        self._kernel_ns = self._wall_ns = self._lines_left_out = 0
-        self._texts: list[str] = []
-
-    def add(self, execution: Execution) -> None:
-        self._first = self._first or execution
-        self._kernel_ns += execution.kernel_ns
-        self._wall_ns += execution.wall_ns
-        text = execution.stdout.text
-        kept = text if len(text) <= self._room else text[: text.rfind("\n", 0, self._room) + 1]
-        self._lines_left_out += execution.stdout.lines_left_out + len(
-            text[len(kept) :].splitlines()
-        )
-        self._room = 0 if self._lines_left_out else self._room - len(kept)
-        self._texts.append(kept)
-
-    def total(self) -> Execution:
-        assert self._first
-        stamps = self._first.stamps.copy()
-        stamps[0, 3] = stamps[0, 2] + self._kernel_ns
-        printed = Printed("".join(self._texts), self._lines_left_out)
-        return replace(self._first, stamps=stamps, wall_ns=self._wall_ns, stdout=printed)
+def _joined(earlier: Execution, piece: Execution) -> Execution:
+    *uploads, kernel = earlier.events
+    longer = replace(kernel, end_ns=kernel.end_ns + piece.kernel_ns)
+    return replace(earlier + piece, events=(*uploads, longer))
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from clexplore.model.errors import OptionError
 from clexplore.model.formula import Formula, expression
 from clexplore.model.plan import OPTIONS, Kind, Plan
 from clexplore.model.program import Source
-from clexplore.planning.conflicts import check_conflicts, view_names
+from clexplore.planning.conflicts import check_conflicts, swap_pair, view_names
 from clexplore.planning.values import macro
 from clexplore.source.cleaning import without_comments
 from clexplore.source.includes import read_source, split_build_options
@@ -116,6 +116,7 @@ _READERS: dict[Kind, Callable[[str, list[str]], Any]] = {
     "switch": lambda *_: True,
     "word": lambda _, texts: _unquoted(texts[-1]),
     "names": _names,
+    "pairs": lambda flag, texts: tuple(swap_pair(_names(flag, [text])) for text in texts),
     "views": lambda flag, texts: view_names(_names(flag, texts)),
     "folders": lambda _, texts: tuple(map(_unquoted, texts)),
     "build options": lambda _, texts: split_build_options(" ".join(map(_unquoted, texts))),

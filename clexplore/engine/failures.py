@@ -1,8 +1,9 @@
 """Turns a lost worker or a driver's refusal into the error that the user reads."""
 
+import itertools
 import math
 import signal
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,7 @@ from clexplore.model.errors import (
     KernelTimeout,
     LaunchError,
 )
-from clexplore.model.launch import Memory
+from clexplore.model.launch import Launch, Memory
 from clexplore.model.schedule import Schedule
 from clexplore.model.spelling import spell
 
@@ -64,21 +65,21 @@ def ask(
     refusal = reply.value
     if refusal == protocol.DATA_LOST:
         raise _killed_error()
+    culprit = _Culprit.at(schedule, reply.deadline.command)
     if refusal.routine in ("clWaitForEvents", "clFinish", "clGetEventProfilingInfo"):
         # A GPU reports a fault this way, and its context is useless afterwards.
         worker.stop()
-        culprit, step = _culprit(schedule, reply.deadline)
-        crash = f"{culprit} crashed on the device ({refusal.status})"
-        raise KernelFault(
-            f"{crash}. {_UNCHANGED}",
-            _CRASH_CAUSES,
-            "On a GPU that drives a display, a launch of over about 2 s is also stopped.",
-            gist=crash,
-            step=step,
-        )
+        deed = f"crashed on the device ({refusal.status})"
+        watchdog = "On a GPU that drives a display, a launch of over about 2 s is also stopped."
+        if culprit is None:
+            raise KernelFault(f"the kernel {deed}. {_UNCHANGED}", _CRASH_CAUSES, watchdog)
+        raise culprit.error(KernelFault, deed, _CRASH_CAUSES, watchdog)
+    refused = "the launch" if culprit is None or culprit.is_alone else culprit
     raise LaunchError(
-        f"{device.label} refused the launch: {refusal.routine} gave {refusal.status}.",
+        f"{device.label} refused {refused}: {refusal.routine} gave {refusal.status}.",
+        *(culprit.origin if culprit else ()),
         *filter(None, [_REMEDIES.get(refusal.status, refusal.detail)]),
+        step=culprit.step if culprit else None,
     )
 
 
@@ -95,13 +96,35 @@ def _was_killed(lost: WorkerLost) -> bool:
     return not lost.timed_out and -lost.exit_status == getattr(signal, "SIGKILL", None)
 
 
-def _culprit(schedule: Schedule | None, deadline: protocol.Deadline) -> tuple[str, int | None]:
-    """The launch that the worker was at, by its name and its number among the launches."""
-    if schedule is None or not schedule.launches:
-        return "the kernel", None
-    step = schedule.launch_number(deadline.command)
-    name = schedule.launches[step].signature.name
-    return name if len(schedule.launches) == 1 else f"{name} (step {step:,})", step
+@dataclass(frozen=True)
+class _Culprit:
+    """The launch that the worker was at."""
+
+    launch: Launch
+    step: int
+    is_alone: bool
+    origin: tuple[str, ...]
+    """The lines that tell where Python launched it."""
+
+    @classmethod
+    def at(cls, schedule: Schedule | None, command: int) -> "_Culprit | None":
+        if schedule is None or not schedule.launches:
+            return None
+        launches = (s for s in schedule.steps if isinstance(s.action, Launch))
+        number = schedule.launch_number(command)
+        origin = next(itertools.islice(launches, number, None)).origin
+        is_alone = len(schedule.launches) == 1 and not schedule.first_launch and not origin
+        lines = origin.told("It was launched") if origin else ()
+        return cls(schedule.launches[number], schedule.first_launch + number, is_alone, lines)
+
+    def __str__(self) -> str:
+        name = self.launch.signature.name
+        return name if self.is_alone else f"{name} (step {self.step:,})"
+
+    def error(self, kind: type[Error], deed: str, *remedies: str, **said: Any) -> Error:
+        problem = f"{self} {deed}"
+        lines = *self.origin, *remedies
+        return kind(f"{problem}. {_UNCHANGED}", *lines, gist=problem, step=self.step, **said)
 
 
 def _explain_loss(lost: WorkerLost, device: Device, schedule: Schedule | None) -> Error:
@@ -122,32 +145,31 @@ def _explain_loss(lost: WorkerLost, device: Device, schedule: Schedule | None) -
             *last_words,
             **said,
         )
-    culprit, step = _culprit(schedule, lost.deadline)
-    if lost.deadline.activity == "starting" or schedule is None or step is None:
+    culprit = _Culprit.at(schedule, lost.deadline.command)
+    if lost.deadline.activity == "starting" or culprit is None:
         problem = "does not answer" if lost.timed_out else f"crashed ({lost.cause})"
         advice = *last_words, "Run `clexplore doctor`."
         return DeviceError(f"the runtime of {device.label} {problem}.", *advice, **said)
     if not lost.timed_out:
-        crash = f"{culprit} crashed ({lost.cause})"
-        return KernelFault(f"{crash}. {_UNCHANGED}", _CRASH_CAUSES, gist=crash, step=step, **said)
-    limit_s = schedule.launches[step].timeout_s
+        return culprit.error(KernelFault, f"crashed ({lost.cause})", _CRASH_CAUSES, **said)
+    limit_s = culprit.launch.timeout_s
     more = spell("timeout", wording.plain_number(limit_s * 6))
     remedies = [f"Look for a loop that never ends. If it is only slow, allow more: {more}"]
     if lost.stdout.lines_left_out:
         remedies.append(
             "It printed a flood, which is slow: put printf under a test such as if (i < 8)."
         )
-    stop = f"{culprit} was still running after {limit_s:g} s, and was stopped"
-    return KernelTimeout(f"{stop}. {_UNCHANGED}", *remedies, gist=stop, step=step, **said)
+    deed = f"was still running after {limit_s:g} s, and was stopped"
+    return culprit.error(KernelTimeout, deed, *remedies, **said)
 
 
 def overrun_error(
     schedule: Schedule, command: int, overruns: list[tuple[Memory, protocol.Overrun]], printed: str
 ) -> KernelFault:
     """Says which elements outside which buffers the command wrote."""
-    culprit, step = _culprit(schedule, protocol.Deadline("launching", 0, command))
-    launch, lines = schedule.launches[step or 0], []
-    culprit = culprit if len(schedule.launches) > 1 else "the kernel"
+    culprit = _Culprit.at(schedule, command)
+    assert culprit
+    launch, writer, lines = culprit.launch, "the kernel" if culprit.is_alone else culprit, []
     for memory, overrun in overruns:
         # A wild write may land beside a buffer that the launch was not even given.
         bound = launch.memories().get(memory)
@@ -157,7 +179,7 @@ def overrun_error(
         span = f"{name}[{first}]" + (f" to {name}[{last}]" if last > first else "")
         side = "before the start" if first < 0 else "past the end"
         length = wording.count(memory.data.nbytes // size, "element")
-        lines.append(f"{culprit} wrote {side} of {name}: {span}, but {name} has {length}.")
+        lines.append(f"{writer} wrote {side} of {name}: {span}, but {name} has {length}.")
     # An array with an element for each group is too short for other reasons than padding.
     is_per_item = any(m.data.size >= math.prod(launch.ndrange.requested_size) for m, _ in overruns)
     if launch.ndrange.padding and is_per_item:
@@ -170,4 +192,6 @@ def overrun_error(
             f"Check the index, and that {wording.shape(launch.ndrange.global_size)} work-items "
             "suit the array."
         )
-    return KernelFault(*lines, remedy, _UNCHANGED, printed=printed, step=step)
+    return KernelFault(
+        *lines, *culprit.origin, remedy, _UNCHANGED, printed=printed, step=culprit.step
+    )

@@ -17,6 +17,14 @@ class Printed:
     text: str = ""
     lines_left_out: int = 0
 
+    def __add__(self, later: "Printed") -> "Printed":
+        """Whole lines of both, up to the limit."""
+        room = 0 if self.lines_left_out else max(KEPT_BYTES - 64 - len(self.text), 0)
+        text = later.text
+        kept = text if len(text) <= room else text[: text.rfind("\n", 0, room) + 1]
+        left_out = self.lines_left_out + later.lines_left_out + len(text[len(kept) :].splitlines())
+        return Printed(self.text + kept, left_out)
+
     def __str__(self) -> str:
         if not self.lines_left_out:
             return self.text

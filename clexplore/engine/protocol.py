@@ -28,6 +28,7 @@ class Segment:
     nbytes: int
     serial: int
     """Paths are used again; this is not."""
+    offset: int = 0
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Command:
     writes: tuple[int, ...]
     call: Call | None = None
     pattern: bytes = b""
+    data: Segment | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ class Script:
     position: tuple[int, int]
     memories: tuple[MemoryRef, ...]
     commands: tuple[Command, ...]
+    frees: dict[int, tuple[int, ...]]
+    """The memories that are freed before the command of each index."""
 
 
 @dataclass(frozen=True)
@@ -106,12 +110,12 @@ class GetBinary:
 @dataclass(frozen=True)
 class Execute:
     script: Script
-    fresh: bool
-    """Put the inputs back first, rather than go on from the last launch."""
+    kept: frozenset[int] = frozenset()
+    """The keys of the memories that go on from the last request. All others are put back first."""
     resend: bool = False
     """Upload even what is on the device already, for the sake of the events."""
-    stepwise: bool = False
-    """Wait for each command and check its guard zones, so that a fault has a known step."""
+    stepwise_from: int | None = None
+    """From this command on, wait for each and check the guard zones, so a fault has its step."""
 
 
 @dataclass(frozen=True)
@@ -142,15 +146,15 @@ class Holds:
 
 @dataclass(frozen=True)
 class Download:
-    """Answered with the transfer's event."""
+    """Answered with the transfer's event; or, with no segment to go into, with the bytes."""
 
     key: int
-    into: Segment
+    into: Segment | None
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Answered with an (event time, wall time) pair for each replay."""
+    """Answered with an (event time, wall time) pair for each replay, and the median's stamps."""
 
     script: Script
     count: int

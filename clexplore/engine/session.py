@@ -3,59 +3,55 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, Self
+from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from clexplore.engine import protocol, runtimes
 from clexplore.engine.building import code_of
 from clexplore.engine.failures import ask, overrun_error
 from clexplore.engine.output import KEPT_BYTES, Printed
-from clexplore.engine.shared import SharedBytes
+from clexplore.engine.shared import SharedBytes, SharedLog
 from clexplore.engine.supervisor import Worker
 from clexplore.model.device import Device
-from clexplore.model.errors import Error, KernelFault
+from clexplore.model.errors import Error, KernelFault, LaunchError
 from clexplore.model.interrupts import uninterrupted
 from clexplore.model.launch import Launch, Memory, Value
-from clexplore.model.schedule import Fill, Schedule, Step, uses_of
+from clexplore.model.schedule import KINDS, Fill, Schedule, Step, Write, uses_of
 from clexplore.model.spelling import spell
 from clexplore.model.timing import Event
+from clexplore.model.trace import Trace
 from clexplore.model.types import Array
 
 _WORTH_A_THREAD_BYTES = 2**23
+_SHARE_FROM_BYTES = 2**16
 
 _keys = itertools.count()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Execution:
-    script: protocol.Script
-    uploads: tuple[Event, ...]
-    stamps: Array
-    """Queued, submitted, start and end, for each step."""
+    events: tuple[Event, ...]
+    """Any uploads before the first step; then, for a single launch, its own."""
+    kernel_ns: int
+    """From the first launch's start to the last one's end."""
     wall_ns: int
     stdout: Printed
     stderr: Printed
 
-    @property
-    def events(self) -> tuple[Event, ...]:
-        """Any uploads, then the steps."""
-        events = list(self.uploads)
-        for command, stamps in zip(self.script.commands, self.stamps.tolist(), strict=True):
-            if command.call:
-                events.append(Event("kernel", command.call.kernel, *stamps))
-            else:
-                memory = self.script.memories[(*command.reads, *command.writes)[-1]]
-                events.append(
-                    replace(Event(command.kind, memory.name, *stamps), nbytes=memory.nbytes)
-                )
-        return tuple(events)
-
-    @property
-    def kernel_ns(self) -> int:
-        """From the first launch's start to the last one's end."""
-        return protocol.span_ns(self.stamps[[bool(each.call) for each in self.script.commands]])
+    def __add__(self, later: "Execution") -> "Execution":
+        """The uploads of both, and their times without the pause between."""
+        return Execution(
+            tuple(event for event in (*self.events, *later.events) if event.kind == "upload"),
+            self.kernel_ns + later.kernel_ns,
+            self.wall_ns + later.wall_ns,
+            self.stdout + later.stdout,
+            self.stderr + later.stderr,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +68,7 @@ class _Slot:
     contents: SharedBytes | None
     is_examined: bool = False
     was_changed: bool = False
+    is_uploaded_to: bool = False
     latest: tuple[SharedBytes, Array] | None = None
     snapshot: Memory | None = None
 
@@ -86,6 +83,12 @@ class DeviceSession:
         self.device = device
         self.worker = worker or runtimes.shared_worker(device.runtime)
         self._slots: dict[Memory, _Slot] = {}
+        self._stamps: WeakKeyDictionary[Schedule, Array] = WeakKeyDictionary()
+        self._commands: WeakKeyDictionary[Schedule, tuple[protocol.Command, ...]] = (
+            WeakKeyDictionary()
+        )
+        self._log: SharedLog | None = None
+        self._logged: WeakKeyDictionary[Write, protocol.Segment] = WeakKeyDictionary()
 
     def __enter__(self) -> Self:
         return self
@@ -106,17 +109,43 @@ class DeviceSession:
         `resend` transfers the data even if the other side has it, so that it is timed.
         """
         schedule = Schedule.of(work)
-        request = protocol.Execute(self._script(schedule), fresh, resend)
+        kept = () if fresh else schedule.uses
+        return self._located(schedule, kept, lambda: schedule, 0, resend, keep_bytes)
+
+    def go_on(
+        self, batch: Schedule, kept: Collection[Memory], whole: Callable[[], Schedule], start: int
+    ) -> Execution:
+        """Run the steps of a longer schedule from `start`. `kept` are those of earlier steps."""
+        return self._located(batch, kept, whole, start, False, KEPT_BYTES)
+
+    def _located(
+        self,
+        batch: Schedule,
+        kept: Collection[Memory],
+        whole: Callable[[], Schedule],
+        start: int,
+        resend: bool,
+        keep_bytes: int,
+    ) -> Execution:
+        script = self._script(batch)
+        keys = frozenset(self._slots[memory].key for memory in batch.uses if memory in kept)
         try:
-            return self._execute(schedule, request, keep_bytes)
-        except KernelFault:
-            if len(schedule.steps) == 1 or not fresh:
+            return self._execute(batch, protocol.Execute(script, keys, resend), keep_bytes)
+        except (KernelFault, LaunchError) as error:
+            if len(batch.steps) == 1:
                 raise
+            first_error = error.extend()
         # Many steps were under way at once. Taken one at a time, the faulty one shows.
-        self._execute(schedule, replace(request, stepwise=True), keep_bytes)
-        raise KernelFault(
-            "a kernel crashed or wrote outside a buffer, but not when the steps ran one at a time.",
+        self.worker.stop()
+        again = replace(schedule := whole(), steps=schedule.steps[: start + len(batch.steps)])
+        self._execute(again, protocol.Execute(self._script(again), stepwise_from=start), keep_bytes)
+        last = batch.first_launch + len(batch.launches) - 1
+        raise type(first_error)(
+            f"one of the steps from {batch.first_launch:,} to {last:,} failed, but none did when "
+            "they ran again one at a time. No variable changed.",
             f"That points to a race or a stray index: look for it with {spell('check')}.",
+            log=first_error.log,
+            printed=first_error.printed,
         )
 
     def _execute(self, schedule: Schedule, request: protocol.Execute, keep_bytes: int) -> Execution:
@@ -128,17 +157,34 @@ class DeviceSession:
             memories = {slot.key: memory for memory, slot in self._slots.items()}
             overruns = [(memories[each.key], each) for each in done.overruns]
             raise overrun_error(schedule, len(done.stamps) - 1, overruns, str(reply.stdout))
-        return Execution(
-            request.script, done.uploads, done.stamps, done.wall_ns, reply.stdout, reply.stderr
-        )
+        calls, events = [command.call for command in request.script.commands], done.uploads
+        if len(calls) == 1 and calls[0]:
+            events += (Event("kernel", calls[0].kernel, *done.stamps[0].tolist()),)
+        kernel_ns = protocol.span_ns(done.stamps[[call is not None for call in calls]])
+        return Execution(events, kernel_ns, done.wall_ns, reply.stdout, reply.stderr)
 
-    def collect(self, work: Schedule | Launch, resend: bool = False) -> Collected:
-        """Download what the schedule just executed changed.
+    def read(self, memory: Memory) -> Array:
+        """What a memory now holds on the device."""
+        key, like = self._slots[memory].key, memory.data
+        if like.nbytes < _SHARE_FROM_BYTES:
+            data = bytearray(self._ask(protocol.Download(key, None), None))
+            return np.frombuffer(data, like.dtype).reshape(like.shape)
+        with contextlib.closing(SharedBytes(like.nbytes)) as into:
+            self._ask(protocol.Download(key, into.segment), None)
+            return into.array_like(like)
+
+    def collect(
+        self, work: Schedule | Launch, only: Collection[Memory] | None = None, resend: bool = False
+    ) -> Collected:
+        """Download what the schedule just executed changed, or `only` some of that.
 
         An array that equals the one last collected is that same object, and is not transferred.
         """
         schedule, changed, events = Schedule.of(work), {}, []
+        freed = {memory for memories in schedule.frees.values() for memory in memories}
         for memory, use in schedule.uses.items():
+            if memory in freed or (only is not None and memory not in only):
+                continue
             slot = self._slots[memory]
             # Even a const buffer is looked at once, since a cast can take the const away.
             if not use.may_write and slot.is_examined and not slot.was_changed:
@@ -175,7 +221,13 @@ class DeviceSession:
             for memory, use in schedule.uses.items()
             if ((slot := self._slots[memory]).was_changed or not slot.is_examined) and use.may_read
         )
-        return list(self._ask(protocol.Sample(script, count, seconds, restore, cold), schedule))
+        request = protocol.Sample(script, count, seconds, restore, cold)
+        samples, self._stamps[schedule] = self._ask(request, schedule)
+        return list(samples)
+
+    def trace(self, schedule: Schedule) -> Trace | None:
+        """Of the median replay among the schedule's latest samples."""
+        return schedule.trace(self._stamps[schedule]) if schedule in self._stamps else None
 
     def with_own_inputs(self, schedule: Schedule) -> Schedule:
         """The schedule with copies of its inputs, safe from later changes to the user's arrays."""
@@ -195,7 +247,13 @@ class DeviceSession:
 
     def keep_only(self, memories: Collection[Memory]) -> None:
         """Free every other memory."""
-        freed = [self._slots.pop(memory) for memory in list(self._slots) if memory not in memories]
+        self.release([memory for memory in self._slots if memory not in memories])
+        if self._log and not any(slot.is_uploaded_to for slot in self._slots.values()):
+            self._log.close()
+            self._log, self._logged, self._commands = None, WeakKeyDictionary(), WeakKeyDictionary()
+
+    def release(self, memories: Collection[Memory]) -> None:
+        freed = [self._slots.pop(memory) for memory in memories if memory in self._slots]
         try:
             if freed and self.worker.pid:
                 with contextlib.suppress(Error):
@@ -233,18 +291,25 @@ class DeviceSession:
                 )
             )
         places = {memory: place for place, memory in enumerate(schedule.uses)}
-        commands = {step: self._command(step, places) for step in dict.fromkeys(schedule.steps)}
-        in_order = tuple(map(commands.__getitem__, schedule.steps))
-        return protocol.Script(self.device.position, tuple(references), in_order)
+        if schedule not in self._commands:
+            commands = {step: self._command(step, places) for step in schedule.distinct}
+            self._commands[schedule] = tuple(map(commands.__getitem__, schedule.steps))
+        frees = {
+            index: tuple(places[memory] for memory in memories if memory in places)
+            for index, memories in schedule.frees.items()
+        }
+        in_order = self._commands[schedule]
+        return protocol.Script(self.device.position, tuple(references), in_order, frees)
 
     def _command(self, step: Step, places: dict[Memory, int]) -> protocol.Command:
         action, uses = step.action, uses_of(step.action)
         reads = tuple(places[memory] for memory, use in uses.items() if use.may_read)
         writes = tuple(places[memory] for memory, use in uses.items() if use.may_write)
-        if isinstance(action, Fill):
-            return protocol.Command("fill", step.queue, reads, writes, pattern=action.pattern)
         if not isinstance(action, Launch):
-            return protocol.Command("copy" if writes else "download", step.queue, reads, writes)
+            pattern = action.pattern if isinstance(action, Fill) else b""
+            data = self._shared(action) if isinstance(action, Write) else None
+            kind = KINDS[type(action)]
+            return protocol.Command(kind, step.queue, reads, writes, None, pattern, data)
         arguments = tuple(
             places[a] if isinstance(a, Memory) else a.data.tobytes() if isinstance(a, Value) else a
             for a in action.arguments
@@ -252,3 +317,10 @@ class DeviceSession:
         code, name = code_of(self.device, action.program), action.signature.name
         call = protocol.Call(code, name, action.ndrange, arguments, action.timeout_s)
         return protocol.Command("kernel", step.queue, reads, writes, call)
+
+    def _shared(self, write: Write) -> protocol.Segment:
+        self._slots[write.target].is_uploaded_to = True
+        if write not in self._logged:
+            self._log = self._log or SharedLog()
+            self._logged[write] = self._log.append(write.data)
+        return self._logged[write]

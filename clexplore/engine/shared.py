@@ -76,12 +76,15 @@ class SharedBytes(SharedFile):
                 self.close()
             if not isinstance(error, OSError):
                 raise
-            raise LaunchError(
-                f"cannot share {wording.byte_size(nbytes)} with the worker: {error.strerror}.",
-                "Free some memory, or use smaller arrays."
-                if self.in_memory
-                else "Free some space in the temporary folder, or point TMPDIR at a larger one.",
-            ) from None
+            raise self._no_room(nbytes, error) from None
+
+    def _no_room(self, nbytes: int, error: OSError) -> LaunchError:
+        return LaunchError(
+            f"cannot share {wording.byte_size(nbytes)} with the worker: {error.strerror}.",
+            "Free some memory, or use smaller arrays."
+            if self.in_memory
+            else "Free some space in the temporary folder, or point TMPDIR at a larger one.",
+        )
 
     def _write(self, data: Array) -> None:
         done = 0
@@ -97,6 +100,22 @@ class SharedBytes(SharedFile):
         with Path(self.segment.path).open("rb") as file:
             file.readinto(as_bytes(array).data)
         return array
+
+
+class SharedLog(SharedBytes):
+    """Many arrays behind one descriptor."""
+
+    def __init__(self) -> None:
+        super().__init__(0)
+        self._end = 0
+
+    def append(self, data: Array) -> Segment:
+        try:
+            self._write(as_bytes(data))
+        except OSError as error:
+            raise self._no_room(data.nbytes, error) from None
+        self._end += data.nbytes
+        return Segment(self.path, data.nbytes, self.segment.serial, self._end - data.nbytes)
 
 
 def _release(descriptor: int, path: str | None, owner: int) -> None:

@@ -11,25 +11,32 @@ from typing import Self
 from clexplore.analysis import faults, inspection
 from clexplore.analysis.slicing import SlicedSession, watchdog_notes
 from clexplore.analysis.watch import watch
-from clexplore.engine.session import DeviceSession
+from clexplore.engine.session import Collected, DeviceSession
 from clexplore.engine.supervisor import is_cancelled
+from clexplore.evaluation import sequences
 from clexplore.evaluation.judging import Judge
 from clexplore.evaluation.reruns import Reruns
 from clexplore.evaluation.results import make_run
+from clexplore.evaluation.sequences import FaultFound, StepChecker
 from clexplore.evaluation.trial import Data, Trial
 from clexplore.measure.sampling import time_schedule
 from clexplore.measure.stopping import StoppingRule
 from clexplore.model.check import Check, Watch
 from clexplore.model.device import Device
-from clexplore.model.errors import Cancelled, Error
+from clexplore.model.errors import Cancelled, Error, OptionError
 from clexplore.model.launch import Memory
 from clexplore.model.progress import Progress, no_progress
 from clexplore.model.run import Run
 from clexplore.model.schedule import Schedule
+from clexplore.pipelines.functions import FunctionConfiguration, resolver_for, run_function
+from clexplore.pipelines.loops import Loop
+from clexplore.pipelines.recorder import Recorder
 from clexplore.planning.resolver import Configuration
 
 # Wrong results are everyday events, and their report waits for the replay.
 _WRONG_RESULT_S = 2.5
+_SEQUENCE_CHECK_S = 30.0
+_HAS_RUN = ("ok", "wrong", "crashed", "timeout")
 
 _lock = threading.RLock()
 
@@ -82,26 +89,60 @@ class Evaluator:
     @exclusive()
     def evaluate(self, configuration: Configuration, resend: bool = False) -> Trial:
         """Build, bind, check if that was asked for, run once and verify. A failure is a status."""
-        trial = Trial(configuration.point, {})
+        trial, plan = Trial(configuration.point, {}), configuration.plan
         try:
             prepared = configuration.prepare()
-            data = Data(configuration, prepared)
-            trial = replace(trial, work=prepared.work, data=data)
+            trial = replace(trial, work=prepared.work, data=Data(configuration, prepared))
             expected = self._judge.right_values(configuration, prepared)
-            if configuration.plan.check:
-                trial = replace(trial, check=self.check(configuration))
-            if not trial.faults:
-                session = self._session_of(configuration)
-                execution = session.execute(prepared.schedule, resend=resend)
-                collected = session.collect(prepared.schedule, resend)
-                data = self._judge.with_outputs(replace(data, execution=execution), collected)
-                reruns = Reruns(prepared, partial(self._spare_session, configuration))
-                verifications = self._judge.verify(data, expected, reruns)
+            run = self._run_sequence if plan.is_sequence else self._run_launch
+            trial, collected = run(trial, resend)
+            if collected and (data := trial.data) and (execution := data.execution):
+                data = self._judge.with_outputs(data, collected)
+                spare = partial(self._spare_session, configuration, data.prepared.schedule.device)
+                verifications = self._judge.verify(data, expected, Reruns(data.prepared, spare))
                 events = execution.events + collected.events
                 trial = replace(trial, verifications=verifications, events=events, data=data)
         except Error as error:
             trial = replace(trial, error=error.extend())
         return replace(trial, params=configuration.params())
+
+    def _run_launch(self, trial: Trial, resend: bool) -> tuple[Trial, Collected | None]:
+        data = trial.data
+        assert data
+        if data.configuration.plan.check:
+            trial = replace(trial, check=self.check(data.configuration))
+        if trial.faults:
+            return trial, None
+        session, schedule = self._session_of(data), data.prepared.schedule
+        try:
+            execution = session.execute(schedule, resend=resend)
+        except Error as error:
+            return replace(trial, error=error.extend()), None
+        trial = replace(trial, data=replace(data, execution=execution))
+        return trial, session.collect(schedule, resend=resend)
+
+    def _run_sequence(self, trial: Trial, _: bool) -> tuple[Trial, Collected | None]:
+        """A check goes step by step with the run, since a step's data comes from those before."""
+        data = trial.data
+        assert data
+        configuration, collected = data.configuration, None
+        checker = self._step_checker(configuration) if configuration.plan.check else None
+        recorder = Recorder(configuration.device, self._session, self.progress, checker)
+        try:
+            if isinstance(configuration, FunctionConfiguration):
+                prepared, collected = run_function(configuration, data.prepared, recorder)
+            else:
+                prepared, collected = Loop(configuration, data.prepared).run(recorder)
+            data = replace(data, prepared=prepared, execution=recorder.finish())
+        except (Error, FaultFound) as stop:
+            data = replace(data, prepared=replace(data.prepared, schedule=recorder.schedule()))
+            trial = replace(trial, error=stop.extend() if isinstance(stop, Error) else None)
+        check = checker.result() if checker else None
+        return replace(trial, data=data, work=data.prepared.work, check=check), collected
+
+    def _step_checker(self, configuration: Configuration) -> StepChecker:
+        budget_s = _budget(configuration, _SEQUENCE_CHECK_S)
+        return StepChecker(partial(faults.check, budget_s=_budget(configuration)), budget_s)
 
     @exclusive()
     def time(self, trial: Trial, rule: StoppingRule | None = None) -> Trial:
@@ -109,21 +150,26 @@ class Evaluator:
         if not (data := trial.data) or not data.execution:
             return trial
         configuration, first_ns = data.configuration, data.execution.kernel_ns
-        session, cold = self._session_of(configuration), configuration.plan.cold
+        session, cold = self._session_of(data), configuration.plan.cold
         try:
             repeat = configuration.scope.count("repeat")
             timing = time_schedule(session, data.prepared.schedule, first_ns, repeat, cold, rule)
         except Error as error:
             return replace(trial, error=error.extend())
-        return replace(trial, timing=timing)
+        return replace(trial, timing=timing, trace=session.trace(data.prepared.schedule))
 
     @exclusive()
     def explain(self, trial: Trial) -> Trial:
         """After a crash or a wrong result that no check has seen, replay it to find the cause."""
         if not (data := trial.data) or trial.check or trial.status not in ("crashed", "wrong"):
             return trial
-        launch, crashed = data.prepared.launch, trial.status == "crashed"
+        crashed = trial.status == "crashed"
         budget_s = _budget(data.configuration, None if crashed else _WRONG_RESULT_S)
+        if data.configuration.plan.is_sequence:
+            step, schedule = trial.step, data.prepared.schedule
+            with self._recorder(schedule) as recorder:
+                return replace(trial, check=sequences.replay(recorder, schedule, step, budget_s))
+        launch = data.prepared.launch
         # Where an output has the launch's shape, a wrong element most likely names its work-item.
         suspects = [
             difference.index[::-1]
@@ -135,7 +181,13 @@ class Evaluator:
 
     @exclusive()
     def check(self, configuration: Configuration, usual_s: float | None = None) -> Check:
-        return faults.check(configuration.prepare().launch, _budget(configuration, usual_s))
+        if configuration.plan.is_sequence:
+            checking = resolver_for(replace(configuration.plan, check=True)).at(configuration.point)
+            if (trial := self.evaluate(checking)).check is None:
+                raise trial.error or OptionError("no launch could be checked.")
+            return trial.check
+        check = faults.check(configuration.prepare().launch, _budget(configuration, usual_s))
+        return sequences.at_step(check, 0)
 
     @exclusive()
     def watch(self, configuration: Configuration) -> Watch | None:
@@ -144,8 +196,30 @@ class Evaluator:
         return watch(configuration.prepare().launch, work_item, _budget(configuration))
 
     @exclusive()
-    def inspect(self, run: Run, views: Sequence[str]) -> Run:
-        return inspection.inspect(run, views)
+    def watch_step(self, trial: Trial) -> Watch | None:
+        """In a sequence: the step asked for, else the one that failed, else the first."""
+        if not (data := trial.data) or not data.configuration.plan.is_sequence:
+            return None
+        scope, schedule = data.configuration.scope, data.prepared.schedule
+        if (work_item := scope.shape("watch")) is None or trial.status not in _HAS_RUN:
+            return None
+        step = scope.count("at") if scope.plan.has("at") else trial.step
+        with self._recorder(schedule) as recorder:
+            budget_s = _budget(data.configuration)
+            return sequences.watch_step(recorder, schedule, step, work_item, budget_s)
+
+    @exclusive()
+    def inspect(self, run: Run, views: Sequence[str], step: int | None = None) -> Run:
+        if not run.is_sequence or run.schedule is None:
+            return inspection.inspect(run, views)
+        with self._recorder(run.schedule) as recorder:
+            return sequences.inspect_kernels(recorder, run, views, step)
+
+    @contextlib.contextmanager
+    def _recorder(self, schedule: Schedule) -> Iterator[Recorder]:
+        """For a replay, on data of its own."""
+        with DeviceSession(schedule.device) as session:
+            yield Recorder(schedule.device, lambda _: session, self.progress)
 
     @exclusive()
     def rehearse(self, schedule: Schedule) -> None:
@@ -164,21 +238,22 @@ class Evaluator:
     def result(self, trial: Trial) -> Run:
         """A prepared trial as a result, which keeps a copy of the inputs as they were."""
         assert trial.data
-        session = self._session_of(trial.data.configuration)
+        session = self._session_of(trial.data)
         run = make_run(trial, session.with_own_inputs(trial.data.prepared.schedule))
         notes = session.notes() if isinstance(session, SlicedSession) else watchdog_notes(run)
         return replace(run, notes=(*run.notes, *notes))
 
-    def _session_of(self, configuration: Configuration) -> DeviceSession:
-        return self._session(configuration.device, configuration.scope.number("slice_ms"))
+    def _session_of(self, data: Data) -> DeviceSession:
+        slice_ms = data.configuration.scope.number("slice_ms")
+        return self._session(data.prepared.schedule.device, slice_ms)
 
     def _session(self, device: Device, slice_ms: float | None = None) -> DeviceSession:
         if (device, slice_ms) not in self._sessions:
             self._sessions[device, slice_ms] = self._new_session(device, slice_ms)
         return self._sessions[device, slice_ms]
 
-    def _spare_session(self, configuration: Configuration) -> DeviceSession:
-        return self._new_session(configuration.device, configuration.scope.number("slice_ms"))
+    def _spare_session(self, configuration: Configuration, device: Device) -> DeviceSession:
+        return self._new_session(device, configuration.scope.number("slice_ms"))
 
     def _new_session(self, device: Device, slice_ms: float | None) -> DeviceSession:
         return SlicedSession(device, slice_ms, self.progress) if slice_ms else DeviceSession(device)

@@ -14,7 +14,7 @@ from clexplore.engine.session import DeviceSession
 from clexplore.measure.rounding import Evidence
 from clexplore.model.errors import Error
 from clexplore.model.launch import Argument, Launch, Memory, Value
-from clexplore.model.schedule import Schedule, Step
+from clexplore.model.schedule import Schedule, Write
 from clexplore.model.types import Array
 from clexplore.planning.resolver import Prepared
 from clexplore.source import arithmetic
@@ -24,17 +24,19 @@ class Reruns:
     """Each has a session of its own, so the trial's data stays on the device as it was."""
 
     def __init__(self, prepared: Prepared, new_session: Callable[[], DeviceSession]) -> None:
-        self._schedule, self._bound, self._new_session = (
-            prepared.schedule,
-            prepared.bound,
-            new_session,
-        )
+        self._prepared, self._new_session = prepared, new_session
+        self._schedule, self._bound = prepared.schedule, prepared.bound
 
     def evidence(self, name: str) -> Evidence:
         texts = {launch.program for launch in self._schedule.launches}
         scalars = [a.data for a in self._schedule.launches[0].arguments if isinstance(a, Value)]
+        sent = [s.action.data for s in self._schedule.distinct if isinstance(s.action, Write)]
         return Evidence(
-            [numbers for memory in self._inputs() for numbers in _floats(memory.data)],
+            [
+                numbers
+                for each in (*(m.data for m in self._inputs()), *sent)
+                for numbers in _floats(each)
+            ],
             [numbers for scalar in scalars for numbers in _floats(scalar)],
             len(self._schedule.launches) > 1 or any(map(arithmetic.has_loops, texts)),
             any(map(arithmetic.has_atomics, texts)),
@@ -47,6 +49,7 @@ class Reruns:
         """For a new array: what it ends as if it starts as the marker, and what is left of that."""
         bound = self._bound[name]
         memory = self._memory(name)
+        memory = memory if memory in self._schedule.uses else self._end(name)
         marked = replace(memory, data=marker(memory.data.shape, memory.data.dtype), is_zero=False)
         after = self._output(name, self._schedule, {memory: marked})
         return None if after is None else (after, alike(after, bound.read(marked.data)))
@@ -55,6 +58,10 @@ class Reruns:
         memory = self._bound[name].argument
         assert isinstance(memory, Memory)
         return memory
+
+    def _end(self, name: str) -> Memory:
+        """Where the output is after the last step."""
+        return self._prepared.ends.get(name) or self._memory(name)
 
     def _inputs(self) -> list[Memory]:
         return [
@@ -77,26 +84,29 @@ class Reruns:
         nudged_program = cache(lambda p: arithmetic.with_nudged_constants(p, in_double, is_all))
         steps = {}
         try:
-            for step in dict.fromkeys(self._schedule.steps):
+            for step in self._schedule.distinct:
                 if isinstance(launch := step.action, Launch):
                     program = nudged_program(launch.program)
                     arguments = tuple(map(_nudged_argument, launch.arguments))
                     if (program, arguments) != (launch.program, launch.arguments):
                         programs.build(launch.device, program)
                         other = replace(launch, program=program, arguments=arguments)
-                        steps[step] = Step(other, step.queue)
+                        steps[step] = replace(step, action=other)
         except Error:
             return None
         in_order = tuple(steps.get(step, step) for step in self._schedule.steps)
         return self._output(name, replace(self._schedule, steps=in_order), {}) if steps else None
 
     def _output(self, name: str, schedule: Schedule, others: dict[Memory, Memory]) -> Array | None:
+        if not self._prepared.fits_other_data or self._end(name) not in schedule.uses:
+            return None
         bound, schedule = self._bound[name], schedule.on(others)
-        memory = others.get(self._memory(name), self._memory(name))
+        memory = others.get(self._end(name), self._end(name))
         try:
             with self._new_session() as session:
                 session.execute(schedule)
-                return bound.read(session.collect(schedule).changed.get(memory, memory.data))
+                after = session.collect(schedule, {memory}).changed.get(memory, memory.data)
+                return bound.read(after.reshape(self._memory(name).data.shape))
         except (Error, Misfit):  # The kernel was never meant for this data.
             return None
 

@@ -17,8 +17,10 @@ def run_one(configuration: Configuration, progress: Progress | None = None) -> R
     """Watch, check, launch, verify and time. Raises the Error of one that cannot run, or fails."""
     plan, baseline = configuration.plan, baseline_of(configuration)
     with Evaluator.alone(progress) as evaluator:
-        watched = evaluator.watch(configuration)
+        # A mistake in the work-item's id costs no time, unless only a run can tell the launches.
+        watched = None if plan.is_sequence else evaluator.watch(configuration)
         trial = evaluator.explain(evaluator.time(evaluator.evaluate(configuration)))
+        watched = watched or evaluator.watch_step(trial)
         if trial.error:
             has_run = trial.status in ("crashed", "timeout")
             last_steps = watch_view.last_lines(watched) if watched and has_run else []
@@ -26,7 +28,7 @@ def run_one(configuration: Configuration, progress: Progress | None = None) -> R
         run = replace(evaluator.result(trial), watch=watched)
         evaluator.close()  # What follows needs the device's memory for copies of its own.
         if plan.inspect and run.timing:
-            run = evaluator.inspect(run, plan.inspect)
+            run = evaluator.inspect(run, plan.inspect, configuration.scope.count("at"))
         return against(baseline, run) if baseline and run.timing else run
 
 

@@ -11,6 +11,7 @@ from clexplore.model.findings import Finding, Verification
 from clexplore.model.point import Point
 from clexplore.model.sweep import Row, Status
 from clexplore.model.timing import Event, Timing, Work
+from clexplore.model.trace import Trace
 from clexplore.model.types import Array
 from clexplore.planning.resolver import Configuration, Prepared
 
@@ -43,6 +44,7 @@ class Trial:
     events: tuple[Event, ...] = ()
     work: Work = field(default_factory=Work)
     timing: Timing | None = None
+    trace: Trace | None = None
     tied: bool = False
     dissent: str = ""
     """With no right value to go by: how its outputs stand apart from other trials'."""
@@ -58,6 +60,12 @@ class Trial:
     @property
     def faults(self) -> list[Finding]:
         return [each for each in self.findings if not each.is_advice and each.kind != "not-checked"]
+
+    @property
+    def step(self) -> int | None:
+        """The launch at which it failed, where that is known."""
+        steps = [self.error.step] if self.error else [fault.step for fault in self.faults]
+        return next((step for step in steps if step is not None), None)
 
     @property
     def status(self) -> Status:

@@ -30,7 +30,8 @@ def time_schedule(
     device = schedule.device
     if device.is_simulator and not repeat:
         repeat = 1  # Its time says nothing of any device, so it is not worth refining.
-    elif first_ns < _WARM_UP_S * 1e9 and not cold:
+    elif first_ns < _WARM_UP_S * 1e9 and not cold and len(schedule.steps) == 1:
+        # Several steps warm each other up.
         session.sample(schedule, 3, _WARM_UP_S)
     if repeat:
         return summarize(session.sample(schedule, repeat, cold=cold), device, "repeat", cold)

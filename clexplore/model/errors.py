@@ -58,6 +58,12 @@ class Error(Exception):
         longer.args = (str(longer.explanation),)
         return longer
 
+    def at(self, step: int, lines: tuple[str, ...] = (), printed: str | None = None) -> Self:
+        """A copy that names its step, with further lines and what earlier steps printed."""
+        placed = self.extend(*lines)
+        placed.step, placed.printed = step, self.printed if printed is None else printed
+        return placed
+
     def _render_traceback_(self) -> list[str]:
         # IPython shows this in place of a traceback: the mistake is not in Python code.
         name = f"{type(self).__name__}:"

@@ -26,6 +26,8 @@ class Finding:
     message: str
     remedy: str = ""
     excerpts: tuple[Excerpt, ...] = ()
+    step: int | None = None
+    """The launch at which it happened, where it is of one."""
 
     @property
     def is_advice(self) -> bool:

@@ -4,7 +4,7 @@ The cell's reader, the Python keywords, the command line, help, completion and M
 from this table, by each option's `kind`. Nothing here imports NumPy, so the magics load quickly.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -13,14 +13,15 @@ from clexplore.model.formula import Formula, names_in
 from clexplore.model.inspections import INSPECTIONS
 
 if TYPE_CHECKING:
+    from clexplore.model.device import Device
     from clexplore.model.program import Source
 
 Kind = Literal[
     "switch", "word", "names", "views", "folders", "build options", "expression", "shape",
-    "assignments", "macros", "outputs", "expectations", "conditions",
+    "assignments", "macros", "outputs", "expectations", "conditions", "pairs",
 ]  # fmt: skip
 
-_PLAIN_WORDS = ("word", "names", "views", "folders", "build options")
+_PLAIN_WORDS = ("word", "names", "pairs", "views", "folders", "build options")
 _EMPTY: dict[Kind, Any] = {
     **{"switch": bool, "assignments": dict, "macros": dict, "outputs": dict},
     **dict.fromkeys(("word", "expression", "shape"), lambda: None),
@@ -41,6 +42,8 @@ class Option:
     """A sweep refuses it."""
     needs_groups: bool = False
     """With it, the local size is not left to the runtime."""
+    for_kernels: bool = False
+    """A pipeline's function settles it for each launch, so the pipeline refuses it."""
     least: float = 0
     """For a number."""
 
@@ -59,6 +62,18 @@ def _option(usage: str, kind: Kind, group: str, help: str, **details: Any) -> An
 
 
 @dataclass(frozen=True, eq=False)
+class PythonFunction:
+    """What a pipeline runs."""
+
+    call: Callable[..., Any]
+    name: str
+    usual_device: "Device | None"
+    """That of the kernels which it names."""
+    is_only_called: bool = False
+    """Nothing is wanted of it but what it returns."""
+
+
+@dataclass(frozen=True, eq=False)
 class Plan:
     """Each field typed `Any` holds a plain value or a `Formula`; None means not given."""
 
@@ -66,10 +81,13 @@ class Plan:
     variables: Mapping[str, Any] = field(default_factory=dict)
     in_flags: bool = True
     """It was asked for with flags, not with keywords, and is answered in the same spelling."""
+    function: PythonFunction | None = None
+    """For a pipeline, whose source is then empty."""
 
     # fmt: off
     kernel: str | None = _option(
-        "--kernel NAME", "word", "Source", "Which kernel to launch, where the source has several.")
+        "--kernel NAME", "word", "Source", "Which kernel to launch, where the source has several.",
+        for_kernels=True)
     file: str | None = _option(
         "--file PATH", "word", "Source", "Take the source from a file.",
         keyword=None, in_terminal=False)
@@ -87,11 +105,13 @@ class Plan:
 
     global_size: Any = _option(
         "--global SHAPE", "shape", "NDRange",
-        "The number of work-items. Left out, it is the shape of the arrays.")
+        "The number of work-items. Left out, it is the shape of the arrays.", for_kernels=True)
     local_size: Any = _option(
         "--local SHAPE", "shape", "NDRange",
-        "The work-group size. Left out, the runtime picks; auto tries sensible sizes.")
-    offset: Any = _option("--offset SHAPE", "shape", "NDRange", "The first global id.")
+        "The work-group size. Left out, the runtime picks; auto tries sensible sizes.",
+        for_kernels=True)
+    offset: Any = _option(
+        "--offset SHAPE", "shape", "NDRange", "The first global id.", for_kernels=True)
     pad: bool = _option(
         "--pad", "switch", "NDRange", "Round the global size up to a multiple of the local size.",
         needs_groups=True)
@@ -104,7 +124,20 @@ class Plan:
         "of that name. For a __local pointer, a count of elements.")
     outs: Mapping[str, Any] = _option(
         "--out NAME[=SHAPE]", "outputs", "Data", "A new zeroed array for a parameter. This SHAPE "
-        "is NumPy's; the default is the global size reversed.", keyword="out")
+        "is NumPy's; the default is the global size reversed.", keyword="out", for_kernels=True)
+
+    steps: Any = _option(
+        "--steps N", "expression", "Loop", "Launch N times, each on what the last one left. step, "
+        "from 0, is a name for --arg and for binding.", for_kernels=True, least=1)
+    swap: tuple[tuple[str, str], ...] = _option(
+        "--swap A,B", "pairs", "Loop", "The two parameters exchange buffers after every step, so "
+        "the newest data ends under A.", for_kernels=True)
+    until: tuple[Formula, ...] = _option(
+        "--until CONDITION", "conditions", "Loop",
+        "Stop early, when this holds on the arrays after a step and its swap.", for_kernels=True)
+    at: Any = _option(
+        "--at STEP", "expression", "Loop",
+        "Which launch of a loop or a pipeline to watch or inspect, counted from 0.")
 
     expect: tuple[tuple[str | None, Any], ...] = _option(
         "--expect NAME=EXPR | CONDITION", "expectations", "Correctness", "An output's right value, "
@@ -141,7 +174,7 @@ class Plan:
     slice_ms: Any = _option(
         "--slice MS", "expression", "Timing",
         "Run the NDRange as pieces of about MS milliseconds, so a display stays alive.",
-        one_launch=True, needs_groups=True, least=0.001)
+        one_launch=True, needs_groups=True, for_kernels=True, least=0.001)
     bytes: Any = _option(
         "--bytes EXPR", "expression", "Timing", "The bytes that a launch moves, for GB/s.")
     flops: Any = _option(
@@ -177,6 +210,10 @@ class Plan:
         return value is not None if _EMPTY.get(OPTIONS[name].kind, tuple)() is None else bool(value)
 
     @property
+    def is_sequence(self) -> bool:
+        return self.function is not None or self.steps is not None
+
+    @property
     def expected(self) -> list[tuple[str, Any]]:
         """Each output that has a right value, with that value."""
         return [(name, value) for name, value in self.expect if name is not None]
@@ -189,7 +226,7 @@ class Plan:
     def names_read(self) -> set[str]:
         """Every name that some expression of the plan reads."""
         values = [getattr(self, name) for name in OPTIONS]
-        return names_in(*values, *(value for _, value in self.expect), *self.where)
+        return names_in(*values, *(value for _, value in self.expect), *self.where, *self.until)
 
     def depends(self, value: Any) -> set[str]:
         """The names that a value reads, also by way of `--let`, `-D` and `--arg`."""

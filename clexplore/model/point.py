@@ -6,6 +6,8 @@ from typing import Any
 
 NARROWED, PADDED, DEVICE = "narrowed to", "padded?", "on device"
 """The explorer's own axes: a smaller range over the same data, its pad switch, and its device."""
+STEP = "at step"
+"""In a loop, the number of the step whose arguments are being worked out."""
 
 
 @dataclass(frozen=True, order=True)

@@ -36,6 +36,10 @@ class Excerpt:
     def place(self) -> str:
         return f"{self.file} line {self.line}".strip()
 
+    def told(self, deed: str) -> tuple[str, ...]:
+        """For an error: where in a Python function something happened."""
+        return f"{deed} on {self.place}:", *(self.listing() if self.text else ())
+
     def listing(self) -> list[str]:
         """The numbered line, with a caret under it if the column is known."""
         width, margin = 96, f"{self.line:>4} | "

@@ -1,4 +1,4 @@
-"""The result of one launch."""
+"""The result of one launch, or of one run of many steps."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,12 +13,13 @@ from clexplore.model.comparison import Comparison
 from clexplore.model.device import Device
 from clexplore.model.findings import Finding, Verification
 from clexplore.model.inspections import Inspected
-from clexplore.model.launch import Launch
+from clexplore.model.launch import Launch, Memory
 from clexplore.model.ndrange import NDRange
 from clexplore.model.presentable import Savable, views
 from clexplore.model.program import Diagnostic
 from clexplore.model.schedule import Schedule
 from clexplore.model.timing import Event, Overheads, Timing, Work
+from clexplore.model.trace import Activity, Launches, Total, Trace
 from clexplore.model.types import Array
 
 
@@ -71,6 +72,14 @@ class Run(Savable, Inspected):
     """The caller's own object behind each output that `--out` did not make."""
     plan: Any = None
     """What was asked for, which the explorer varies. None in a loaded result."""
+    trace: Trace | None = None
+    """Of the timed replay that took the median time."""
+    is_sequence: bool = False
+    """It is of a loop or a pipeline."""
+    parts: dict[str, "Run"] = field(default_factory=dict)
+    """For each kernel of a sequence, the views of one of its launches."""
+    ends: dict[str, Memory] = field(default_factory=dict)
+    """The buffer of `schedule` in which each output of a sequence ends."""
     in_flags: bool = True
     """Its report names options as flags, not as keywords."""
 
@@ -78,8 +87,26 @@ class Run(Savable, Inspected):
     def ok(self) -> bool:
         return all(finding.is_advice for finding in self.findings)
 
+    @property
+    def steps(self) -> Launches:
+        """One record for each launch, in order."""
+        return Launches(self._trace)
+
+    @property
+    def kernels(self) -> dict[str, Total]:
+        """For each kernel's name, its launches' `count` and `total_ns`."""
+        return self._trace.kernels
+
+    @property
+    def _trace(self) -> Trace:
+        if self.trace is not None:
+            return self.trace
+        own = [event for event in self.events if event.kind == "kernel"]
+        launches = (Activity("kernel", event.name, 0, self.ndrange) for event in own)
+        return Trace.of(launches, [0] * len(own), [event.duration_ns for event in own])
+
     def to_script(self, data: str | Path | None = None) -> str:
-        """A standalone pyopencl program that repeats this launch.
+        """A standalone pyopencl program that repeats this launch, or these steps.
 
         The inputs are written into the program, or to the `.npz` file `data` if it is given.
         """

@@ -1,12 +1,18 @@
 """What runs on a device: steps on buffers, as plain data. One launch is a schedule of one step."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from clexplore.model.device import Device
 from clexplore.model.launch import Launch, Memory
+from clexplore.model.program import Excerpt
+from clexplore.model.timing import EventKind
+from clexplore.model.trace import Activity, Trace
+from clexplore.model.types import Array
 
 
 @dataclass(frozen=True)
@@ -28,11 +34,33 @@ class Read:
     source: Memory
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
+class Write:
+    """An upload in the middle of a schedule."""
+
+    target: Memory
+    data: Array
+
+
+Action = Launch | Copy | Fill | Read | Write
+KINDS: dict[type, EventKind] = {Copy: "copy", Fill: "fill", Read: "download", Write: "upload"}
+
+
+@dataclass(frozen=True, eq=False)
 class Step:
-    action: Launch | Copy | Fill | Read
+    """A loop holds the same few objects many times over."""
+
+    action: Action
     queue: int = 0
     """Order between queues follows from the buffers that steps read and write."""
+    origin: Excerpt | None = None
+    """The line of Python that asked for it."""
+
+    def label(self, number: int) -> str:
+        """For a launch."""
+        assert isinstance(self.action, Launch)
+        place = f", launched on {self.origin.place}" if self.origin else ""
+        return f"step {number:,} ({self.action.signature.name}{place})"
 
 
 @dataclass(frozen=True)
@@ -44,7 +72,7 @@ class Use:
     may_write: bool
 
 
-def uses_of(action: Launch | Copy | Fill | Read) -> dict[Memory, Use]:
+def uses_of(action: Action) -> dict[Memory, Use]:
     if isinstance(action, Launch):
         return {
             memory: Use(
@@ -54,7 +82,7 @@ def uses_of(action: Launch | Copy | Fill | Read) -> dict[Memory, Use]:
             )
             for memory, bound in action.memories().items()
         }
-    read = {} if isinstance(action, Fill) else {action.source: Use("", True, False)}
+    read = {} if isinstance(action, Fill | Write) else {action.source: Use("", True, False)}
     return read if isinstance(action, Read) else {**read, action.target: Use("", False, True)}
 
 
@@ -62,10 +90,18 @@ def uses_of(action: Launch | Copy | Fill | Read) -> dict[Memory, Use]:
 class Schedule:
     device: Device
     steps: tuple[Step, ...]
+    frees: Mapping[int, tuple[Memory, ...]] = field(default_factory=dict)
+    """The buffers that are freed before the step of each index."""
+    first_launch: int = 0
+    """In a batch of a longer schedule: how many launches came before."""
 
     @classmethod
     def of(cls, work: "Schedule | Launch") -> "Schedule":
         return work if isinstance(work, Schedule) else cls(work.device, (Step(work),))
+
+    @cached_property
+    def distinct(self) -> list[Step]:
+        return list(dict.fromkeys(self.steps))
 
     @cached_property
     def launches(self) -> list[Launch]:
@@ -75,7 +111,7 @@ class Schedule:
     def uses(self) -> dict[Memory, Use]:
         """Each buffer or image once, in the order of first use."""
         found: dict[Memory, Use] = {}
-        for step in dict.fromkeys(self.steps):
+        for step in self.distinct:
             for memory, use in uses_of(step.action).items():
                 known = found.get(memory, use)
                 reads, writes = known.may_read or use.may_read, known.may_write or use.may_write
@@ -84,12 +120,32 @@ class Schedule:
 
     def on(self, others: Mapping[Memory, Memory]) -> "Schedule":
         """The same steps, with other buffers in place of some."""
-        steps = {step: _moved(step, others) for step in dict.fromkeys(self.steps)}
-        return replace(self, steps=tuple(map(steps.__getitem__, self.steps)))
+        steps = {step: _moved(step, others) for step in self.distinct}
+        frees = {index: _moved(memories, others) for index, memories in self.frees.items()}
+        return replace(self, steps=tuple(map(steps.__getitem__, self.steps)), frees=frees)
 
     def launch_number(self, step: int) -> int:
         """Of the last launch up to this step, among the launches alone."""
         return max(sum(isinstance(each.action, Launch) for each in self.steps[: step + 1]) - 1, 0)
+
+    def trace(self, stamps: Array) -> Trace:
+        """From the start and the end of each step."""
+        activities = {step: self._activity(step) for step in self.distinct}
+        ordered = tuple(dict.fromkeys(activities.values()))
+        places = {activity: place for place, activity in enumerate(ordered)}
+        own = {step: places[activity] for step, activity in activities.items()}
+        which = np.fromiter(map(own.__getitem__, self.steps), np.int32, len(self.steps))
+        return Trace(ordered, which, *(stamps - stamps.min()).T)
+
+    def _activity(self, step: Step) -> Activity:
+        action = step.action
+        if isinstance(action, Launch):
+            return Activity(
+                "kernel", action.signature.name, step.queue, action.ndrange, 0, step.origin
+            )
+        *_, memory = uses_of(action)
+        name, nbytes = self.uses[memory].name, memory.data.nbytes
+        return Activity(KINDS[type(action)], name, step.queue, None, nbytes, step.origin)
 
     @property
     def nbytes(self) -> int:
@@ -97,7 +153,7 @@ class Schedule:
 
 
 def _moved(value: Any, others: Mapping[Memory, Memory]) -> Any:
-    if isinstance(value, Step | Launch | Copy | Fill | Read):
+    if isinstance(value, Step | Action):
         return replace(value, **{name: _moved(v, others) for name, v in vars(value).items()})
     if isinstance(value, tuple):
         return tuple(_moved(item, others) for item in value)

@@ -3,12 +3,14 @@
 from clexplore.model import wording
 from clexplore.model.errors import OptionError
 from clexplore.model.inspections import INSPECTIONS
-from clexplore.model.plan import Plan
+from clexplore.model.plan import OPTIONS, Plan
 from clexplore.model.spelling import spell
 
 _EITHER_OR = {
     ("explore", "slice_ms"): "the explorer launches in one piece, which {1} is meant to prevent.",
     ("explore", "no_launch"): "{0} launches the kernel, and {1} forbids it.",
+    ("steps", "slice_ms"): "{1} is for one long launch, and {0} makes many.",
+    ("steps", "exercise"): "{1} settles its own launches, so {0} cannot add more.",
 }
 
 
@@ -29,7 +31,36 @@ def check_conflicts(plan: Plan) -> Plan:
             f"the timeline runs the launch in one piece, which {spell('slice_ms')} is to avoid.",
             "Drop one of them, or inspect only the other views.",
         )
+    _check_loop(plan)
     return plan
+
+
+def _check_loop(plan: Plan) -> None:
+    for name, option in OPTIONS.items():
+        if plan.function and option.for_kernels and plan.has(name):
+            raise OptionError(
+                f"{spell(name)} is for one kernel, and {plan.function.name} is a pipeline.",
+                "Its function makes the arrays and the launches. To vary a size, make it a "
+                f"parameter, and give that choices in {spell('lets')} or {spell('defines')}.",
+            )
+    for name in ("swap", "until"):
+        if plan.has(name) and not plan.has("steps"):
+            raise OptionError(f"{spell(name)} needs a loop.", f"Add {spell('steps', 100)}.")
+    if plan.has("at") and not (plan.is_sequence and (plan.has("watch") or plan.inspect)):
+        raise OptionError(
+            f"{spell('at')} chooses the step of a loop or a pipeline to watch or inspect.",
+            f"Use it with {spell('watch')} or {spell('inspect')} on a run of several steps.",
+        )
+    if plan.has("steps") and "step" not in (*plan.lets, *plan.defines):
+        for name in OPTIONS.keys() - {"args", "lets", "until"}:
+            values = (
+                [value for _, value in plan.expect] if name == "expect" else [getattr(plan, name)]
+            )
+            if any("step" in plan.depends(value) for value in values):
+                raise OptionError(
+                    f"{spell(name)} uses step, which is only for arguments and {spell('until')}.",
+                    "For launches that differ in more, write a function under @clexplore.pipeline.",
+                )
 
 
 def view_names(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -41,3 +72,12 @@ def view_names(names: tuple[str, ...]) -> tuple[str, ...]:
                 f"Give {', '.join(INSPECTIONS)} or all.",
             )
     return INSPECTIONS if "all" in names else tuple(dict.fromkeys(names))
+
+
+def swap_pair(names: tuple[str, ...]) -> tuple[str, str]:
+    if len(names) != 2 or names[0] == names[1]:
+        raise OptionError(
+            f"{spell('swap')} takes two different parameters, not {', '.join(names) or 'none'}.",
+            f"Write {spell('swap', 'u,next')}, and give it again for a further pair.",
+        )
+    return names[0], names[1]

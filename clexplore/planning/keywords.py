@@ -10,7 +10,7 @@ from clexplore.model.errors import OptionError
 from clexplore.model.formula import Formula, from_function
 from clexplore.model.plan import OPTIONS, Kind, Plan
 from clexplore.model.spelling import before_value, spell
-from clexplore.planning.conflicts import check_conflicts, view_names
+from clexplore.planning.conflicts import check_conflicts, swap_pair, view_names
 from clexplore.source.includes import split_build_options
 
 KEYWORDS = {option.keyword: name for name, option in OPTIONS.items() if option.keyword}
@@ -74,6 +74,14 @@ def _conditions(field: str, value: Any) -> tuple[Formula, ...]:
     return tuple(_formula(field, each) for each in given)
 
 
+def _pairs(field: str, value: Any) -> tuple[tuple[str, str], ...]:
+    """One pair, as two names or as one text; or a list or a dict of pairs."""
+    given = list(value.items()) if isinstance(value, Mapping) else value
+    is_list = isinstance(given, list | tuple)
+    is_one = not is_list or any(isinstance(each, str) and each.isidentifier() for each in given)
+    return tuple(swap_pair(_names(field, each)) for each in ([given] if is_one else given))
+
+
 _READERS: dict[Kind, Callable[[str, Any], Any]] = {
     "switch": lambda _, value: bool(value),
     "word": lambda _, value: value,
@@ -90,4 +98,5 @@ _READERS: dict[Kind, Callable[[str, Any], Any]] = {
     ),
     "expectations": _expectations,
     "conditions": _conditions,
+    "pairs": _pairs,
 }

@@ -4,7 +4,7 @@ import contextlib
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,7 @@ from clexplore.model.ndrange import NDRange, Shape
 from clexplore.model.plan import OPTIONS, Plan
 from clexplore.model.point import DEVICE, NARROWED, PADDED, Point
 from clexplore.model.presentable import Presentable
-from clexplore.model.program import Build, Program
+from clexplore.model.program import Build, Diagnostic, Program
 from clexplore.model.schedule import Schedule
 from clexplore.model.signature import Parameter, Signature
 from clexplore.model.spelling import spell
@@ -44,9 +44,9 @@ DEFAULT_TIMEOUT_S = 10.0
 class Resolver:
     """One plan. It keeps the data that stays the same from one point to the next."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, usual_device: Device | None = None) -> None:
         self.plan = plan
-        self.device = discovery.select(plan.device)
+        self.device = discovery.select(usual_device if plan.device is None else plan.device)
         self.memo: Memo = {}
         self._binder = Binder(self.device)
         self._programs: dict[tuple[tuple[str, str], ...], Program] = {}
@@ -79,10 +79,17 @@ class Prepared:
 
     schedule: Schedule
     bound: dict[str, Bound]
-    build: Build
-    is_new_build: bool
     work: Work
-    notes: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    warnings: tuple[Diagnostic, ...] = ()
+    build_ns: int | None = None
+    """None if earlier builds were used again."""
+    ends: Mapping[str, Memory] = field(default_factory=dict)
+    """For a sequence that has run: the buffer in which each output ends."""
+    fits_other_data: bool = True
+    """Its steps would be the same for other values in the arrays."""
+    returned: Any = None
+    """By a pipeline's function, with NumPy arrays for its device arrays."""
 
     @property
     def launch(self) -> Launch:
@@ -97,7 +104,7 @@ class Configuration:
         self.device: Device = point.get(DEVICE, resolver.device)
         self.pad = bool(point.get(PADDED, self.plan.pad))
         self._notes: list[str] = []
-        self._is_new_build = False
+        self.is_new_build = False
         self._scope = Scope(self.plan, point, resolver.memo)
 
     @property
@@ -116,7 +123,7 @@ class Configuration:
 
     def build(self) -> Build:
         def compute() -> Build:
-            self._is_new_build = programs.remembered(self.device, self.program()) is None
+            self.is_new_build = programs.remembered(self.device, self.program()) is None
             return programs.build(self.device, self.program())
 
         return self._scope.once("the build", compute)
@@ -196,10 +203,10 @@ class Configuration:
         return Prepared(
             Schedule.of(Launch(self.device, program, signature, ndrange, arguments, timeout_s)),
             {each.parameter.name: each for each in bound},
-            self.build(),
-            self._is_new_build,
             Work(scope.number("bytes"), scope.number("flops")),
             (*(wording.WARNING + each for each in warnings), *notes, *self._shadow_notes()),
+            self.build().warnings,
+            self.build().duration_ns if self.is_new_build else None,
         )
 
     def excluded_by(self) -> Formula | None:
@@ -227,8 +234,8 @@ class Configuration:
             return NewArray(self.output_shape(name), plan.poison)
         if name in plan.args:
             return self.scope.argument(name)
-        if name in plan.lets:
-            return self.scope.named(name)
+        if name in plan.lets or (name == "step" and plan.has("steps")):
+            return self.scope.lookup(name)
         return plan.variables.get(name, MISSING)
 
     def params(self) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from clexplore.model.errors import Error, OptionError
 from clexplore.model.formula import Formula, is_choices
 from clexplore.model.ndrange import Shape
 from clexplore.model.plan import OPTIONS, Plan
-from clexplore.model.point import Nth, Point
+from clexplore.model.point import STEP, Nth, Point
 from clexplore.model.spelling import spell
 from clexplore.model.sweep import value_text
 from clexplore.model.types import Array
@@ -117,6 +117,7 @@ class Scope:
         plan = self.plan
         sources: list[tuple[bool, Callable[[], Any]]] = [
             (name in plan.lets or name in plan.defines, lambda: self.named(name)),
+            (name == "step" and plan.steps is not None, lambda: self.point.get(STEP, 0)),
             (name in self.derived, lambda: self.derived[name]()),
             (name in plan.variables, lambda: plan.variables[name]),
             (name in plan.args, lambda: self.argument(name)),

@@ -4,7 +4,17 @@ A key is also the attribute's name, unless it is written `key=attribute`. So ren
 changes only what follows the `=`, and never the files. A key that is added needs a default.
 """
 
-from clexplore.model import check, comparison, errors, findings, inspection, program, sweep, timing
+from clexplore.model import (
+    check,
+    comparison,
+    errors,
+    findings,
+    inspection,
+    program,
+    sweep,
+    timing,
+    trace,
+)
 from clexplore.model.device import Device
 from clexplore.model.ndrange import NDRange
 from clexplore.model.run import Run
@@ -14,7 +24,7 @@ FORMAT = 1
 KEYS: dict[type, str] = {
     Run: """kernel_name device ndrange source_hash timing outputs findings printed params
         verifications events overheads work warnings notes shown comparison check watch timeline
-        traffic roofline code in_flags""",
+        traffic roofline code in_flags trace is_sequence parts""",
     sweep.Sweep: """kernel_name device source_hash rows axes problem_axes verified untried
         duration_s notes comparison first in_flags""",
     sweep.Row: "params status timing reason problem tied differs work events explanation",
@@ -30,7 +40,9 @@ KEYS: dict[type, str] = {
     timing.Event: "kind name queued_ns submitted_ns start_ns end_ns nbytes",
     timing.Overheads: "build_ns first_launch_ns upload_ns download_ns",
     timing.Work: "bytes flops",
-    findings.Finding: "kind line message remedy excerpts",
+    trace.Trace: "activities which start_ns end_ns",
+    trace.Activity: "kind name queue ndrange nbytes origin",
+    findings.Finding: "kind line message remedy excerpts step",
     findings.Difference: "index got expected",
     findings.Verification: """subject passed message wrong shape differences where only_unwritten
         is_partial largest is_unsure""",

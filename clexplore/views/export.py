@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,8 @@ from clexplore.model.files import write_atomically
 from clexplore.model.run import Run
 from clexplore.model.sweep import Row, Sweep
 from clexplore.model.timing import Event
+from clexplore.model.trace import Trace
+from clexplore.views import sequence
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -70,7 +73,9 @@ def csv_text(sweep: Sweep, path: str | Path | None = None) -> str:
 
 
 def chrome_trace(result: Run | Sweep, path: str | Path | None = None) -> str:
-    """The checked launch of each configuration, with its transfers."""
+    """The checked launch of each configuration, with its transfers; or every step of a run."""
+    if isinstance(result, Run) and result.is_sequence and result.trace is not None:
+        return trace_json(sequence.with_transfers(result), result.device.label, path)
     if isinstance(result, Run):
         launches = [("", result.events)]
     else:
@@ -97,4 +102,28 @@ def chrome_trace(result: Run | Sweep, path: str | Path | None = None) -> str:
     names += [("thread_name", lane, kind) for kind, lane in _LANES.items()]
     entries = [{"name": n, "ph": "M", "pid": 1, "tid": t, "args": {"name": v}} for n, t, v in names]
     entries += [entry(label, event) for label, events in launches for event in events]
+    return _written(json.dumps({"traceEvents": entries, "displayTimeUnit": "ns"}), path)
+
+
+def trace_json(
+    trace: Trace, title: str, path: str | Path | None, lanes: Mapping[int, str] | None = None
+) -> str:
+    """A Chrome trace with a lane for each queue."""
+    queues = {each.queue: f"queue {each.queue}" for each in trace.activities} | dict(lanes or {})
+    names = [("process_name", 0, title), *(("thread_name", *lane) for lane in queues.items())]
+    entries = [{"name": n, "ph": "M", "pid": 1, "tid": t, "args": {"name": v}} for n, t, v in names]
+    shared = [
+        {
+            "name": each.name or each.kind,
+            "cat": each.kind,
+            "ph": "X",
+            "pid": 1,
+            "tid": each.queue,
+            "args": {"bytes": each.nbytes, **({"from": each.origin.place} if each.origin else {})},
+        }
+        for each in trace.activities
+    ]
+    times = (trace.start_ns / 1000).tolist(), ((trace.end_ns - trace.start_ns) / 1000).tolist()
+    steps = zip(trace.which.tolist(), *times, strict=True)
+    entries += [{**shared[which], "ts": start, "dur": length} for which, start, length in steps]
     return _written(json.dumps({"traceEvents": entries, "displayTimeUnit": "ns"}), path)

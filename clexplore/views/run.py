@@ -9,7 +9,7 @@ from clexplore.model.findings import Verification
 from clexplore.model.program import Diagnostic
 from clexplore.model.run import Run
 from clexplore.model.timing import FEWEST_FOR_INTERVAL, Timing
-from clexplore.views import arrays, check, comparison, inspection, watch
+from clexplore.views import arrays, check, comparison, inspection, sequence, watch
 from clexplore.views.blocks import (
     Block,
     Facts,
@@ -40,11 +40,13 @@ _STOPPED = {
 def report(run: Run) -> Iterator[Block]:
     yield Header(run.kernel_name, f"on {run.device.label}", *verdict(run))
     if run.timing:
-        yield Stats([*time_stats(run, run.timing), *overhead_stats(run)])
+        steps = sequence.stats(run.trace) if run.is_sequence and run.trace else []
+        yield Stats([*time_stats(run, run.timing), *steps, *overhead_stats(run)])
     yield Facts(list(_facts(run)))
     yield from problems(run)
     yield from check.conclusion(run.check) if run.check else ()
     yield from cautions(run)
+    yield from sequence.blocks(run) if run.is_sequence and run.trace else ()
     yield from (check.finding_message(finding) for finding in run.findings if finding.is_advice)
     yield from compiler_warnings(run.warnings)
     yield from map(note_message, run.notes)
@@ -52,10 +54,17 @@ def report(run: Run) -> Iterator[Block]:
         yield watch.section(run.watch)
     if run.comparison:
         yield Section("Against the baseline", list(comparison.body(run.comparison)))
-    yield from inspection.sections(run)
+    yield from _kernel_sections(run) if run.parts else inspection.sections(run)
     if run.printed:
         yield Section("Printed", [Preformatted(first_lines(run.printed))])
     yield from shown(run)
+
+
+def _kernel_sections(run: Run) -> Iterator[Block]:
+    for name, part in run.parts.items():
+        notes = (Message("note", note) for note in part.notes)
+        advice = map(check.finding_message, part.findings)
+        yield Section(f"Inside {name}", [*notes, *advice, *inspection.sections(part)])
 
 
 def shown(run: Run) -> Iterator[Block]:
@@ -88,7 +97,8 @@ def time_stats(run: Run, timing: Timing) -> list[Stat]:
     if run.device.is_simulator:
         return [Stat("simulation time", median, "not the speed of any device", major=True)]
     detail = spread_of(timing)
-    stats = [Stat("kernel time, cold" if timing.cold else "kernel time", median, detail, True)]
+    label = "time of all steps" if run.is_sequence else "kernel time"
+    stats = [Stat(f"{label}, cold" if timing.cold else label, median, detail, True)]
     for rate in run.work.rates(timing):
         is_bytes = rate.endswith("B/s")
         stats.append(Stat("bandwidth" if is_bytes else "arithmetic", rate, "", major=True))
@@ -105,7 +115,11 @@ def overhead_stats(run: Run) -> list[Stat]:
     costs = run.overheads
     return [
         Stat("build", "cached" if costs.build_ns is None else wording.duration(costs.build_ns)),
-        Stat("first launch", wording.duration(costs.first_launch_ns), "wall clock"),
+        Stat(
+            "first run" if run.is_sequence else "first launch",
+            wording.duration(costs.first_launch_ns),
+            "wall clock",
+        ),
         transfer("upload", costs.upload_ns),
         transfer("download", costs.download_ns),
     ]
@@ -122,7 +136,9 @@ def exactness(timing: Timing) -> str:
 
 
 def _facts(run: Run) -> Iterator[tuple[str, str]]:
-    yield "NDRange", f"{run.ndrange.dimensions}-D, {run.ndrange}"
+    ranges = {each.ndrange for each in run.trace.activities if each.ndrange} if run.trace else ()
+    if len(ranges) == 1 or not run.is_sequence:
+        yield "NDRange", f"{run.ndrange.dimensions}-D, {run.ndrange}"
     named = {name: v for name, v in run.params.items() if name not in ("global", "local")}
     if named:
         yield "With", ", ".join(f"{name}={value}"[:60] for name, value in named.items())

@@ -11,6 +11,7 @@ from clexplore.model.launch import Launch, Memory, Value
 from clexplore.model.ndrange import NDRange
 from clexplore.model.program import Program
 from clexplore.model.schedule import Copy, Fill, Read, Schedule, Step
+from clexplore.model.trace import Launches
 
 PROGRAM = Program("""
 kernel void twice(global int *x) { x[get_global_id(0)] *= 2; }
@@ -34,13 +35,14 @@ def test_two_kernels_share_a_buffer_and_are_replayed_from_the_same_inputs(device
     schedule, sent, request = Schedule(device, steps), [], Worker.request
     monkeypatch.setattr(Worker, "request", lambda *a: sent.append(type(a[1])) or request(*a))
     with DeviceSession(device) as session:
-        first, second = session.execute(schedule).events[-2:]
+        session.execute(schedule)
         assert sent == [protocol.Execute]
-        assert (first.name, second.name) == ("twice", "add") and first.end_ns <= second.start_ns
         session.collect(schedule)
         sent.clear()
         samples = session.sample(schedule, 5)
         assert sent == [protocol.Sample] and len(samples) == 5 and min(samples)[0] > 0
+        first, second = Launches(session.trace(schedule))
+        assert (first.kernel, second.kernel) == ("twice", "add") and first.end_ns <= second.start_ns
         changed = session.collect(schedule).changed
     assert (changed[x] == 2 * np.arange(64)).all() and (changed[y] == changed[x] + 100).all()
 
@@ -57,7 +59,9 @@ def test_steps_on_other_queues_wait_for_the_buffers_that_they_use(device):
         device, (Step(Fill(x, np.int32(1).tobytes())), *turn * 12, Step(Read(x), 2))
     )
     with DeviceSession(device) as session:
-        kinds = [event.kind for event in session.execute(schedule).events]
+        session.execute(schedule)
+        session.sample(schedule, 2)
+        kinds = session.trace(schedule).column("kind").tolist()
         changed = session.collect(schedule).changed
     assert kinds[-5:] == ["copy", "kernel", "kernel", "fill", "download"]
     assert (changed[x] == 3**12).all() and (changed[y] == -1).all()

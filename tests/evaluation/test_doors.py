@@ -60,7 +60,7 @@ def test_every_door_gives_the_same_verdict(notebook, cpu, tmp_path, capsys, mode
 
 def test_the_explorer_checks_watches_and_inspects_each_choice(cpu, simulator):
     kernel = Kernel("kernel void k(global int *x) {\n x[get_group_id(0)] += 7; }", device=cpu)
-    options = {"check": True, "watch": 0, "inspect": "traffic", "synchronous": True}
+    options = {"check": True, "watch": 0, "inspect": "traffic", "budget": 90, "synchronous": True}
     explorer = kernel.explore({"x": np.zeros(4, np.int32)}, 4, [1, 2], **options)
     assert explorer.exploration.trial.check.is_complete and "x[0] = 7" in explorer.readout.value
     assert explorer.tabs.titles[explorer.tabs.selected_index] == "Traffic"

@@ -1,9 +1,15 @@
 """Describes the devices that this process can see."""
 
+from typing import Any
+
+import numpy as np
 import pyopencl as cl
 
 from clexplore.engine.worker import quirks
 from clexplore.model.device import Device
+from clexplore.model.types import Array
+
+_PIN_FROM_BYTES = 2**16
 
 
 def list_devices() -> list[Device]:
@@ -65,6 +71,16 @@ class Connection:
         self.device = describe(self.handle, position)
         self.context = cl.Context([self.handle])
         self._queues: dict[int, cl.CommandQueue] = {}
+
+    def host_array(self, nbytes: int) -> Array:
+        """For many transfers. A GPU reaches pinned memory far faster, and while it computes."""
+        if self.device.kind in ("cpu", "simulator") or nbytes < _PIN_FROM_BYTES:
+            return np.empty(nbytes, np.uint8)
+        buffer = cl.Buffer(self.context, cl.mem_flags.ALLOC_HOST_PTR, nbytes)
+        flags = cl.map_flags.READ | cl.map_flags.WRITE
+        map_buffer: Any = cl.enqueue_map_buffer  # Its type stub leaves out the event.
+        array: Array = map_buffer(self.queue(), buffer, flags, 0, (nbytes,), np.uint8)[0]
+        return array
 
     def queue(self, number: int = 0) -> cl.CommandQueue:
         if number not in self._queues:

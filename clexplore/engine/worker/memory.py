@@ -5,6 +5,7 @@ import mmap
 import sys
 from abc import ABC, abstractmethod
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -50,12 +51,31 @@ class DeviceMemory(ABC):
         self.reference, self.nbytes = reference, reference.nbytes
         self.contents = attach(reference.contents) if reference.contents else None
         self.is_dirty = False
+        self._connection = connection
+        self._extent: dict[str, Any] = {}
+        self._staged: dict[Segment, Array] = {}
         self._latest: tuple[Segment, Array] | None = None
 
     @cached_property
     def landing(self) -> Array:
         """Where a step that reads the memory puts it."""
-        return np.empty(self.nbytes, np.uint8)
+        return self._connection.host_array(self.nbytes)
+
+    def staged(self, segment: Segment) -> Array:
+        """What a step uploads, kept at hand for every replay."""
+        if segment not in self._staged:
+            array = self._staged[segment] = self._connection.host_array(segment.nbytes)
+            with Path(segment.path).open("rb") as file:
+                file.seek(segment.offset)
+                file.readinto(array.data)
+        return self._staged[segment]
+
+    def copy(self, queue: cl.CommandQueue, into: Any, source: Any, after: Any) -> cl.Event:
+        """Between this memory and the host, without waiting."""
+        event: cl.Event = cl.enqueue_copy(
+            queue, into, source, is_blocking=False, wait_for=after, **self._extent
+        )
+        return event
 
     def mapped(self, segment: Segment) -> Array:
         """The segment of its latest download stays mapped: a sweep compares with it often."""
@@ -157,19 +177,17 @@ class Image(DeviceMemory):
     def __init__(self, connection: Connection, reference: MemoryRef) -> None:
         super().__init__(connection, reference)
         assert reference.image
-        self._size = reference.image.size
+        size = reference.image.size
+        self._extent = {"origin": (0,) * len(size), "region": size}
         pixel = cl.ImageFormat(
             getattr(cl.channel_order, reference.image.order),
             getattr(cl.channel_type, reference.image.channel_type),
         )
         flags = cl.mem_flags.READ_WRITE
-        self.handle = cl.create_image(connection.context, flags, pixel, shape=self._size)
+        self.handle = cl.create_image(connection.context, flags, pixel, shape=size)
 
     def _copy(self, into: Any, source: Any) -> cl.Event:
-        origin = (0,) * len(self._size)
-        event: cl.Event = cl.enqueue_copy(
-            self.queue, into, source, origin=origin, region=self._size
-        )
+        (event := self.copy(self.queue, into, source, None)).wait()
         return event
 
     def upload(self) -> cl.Event | None:

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyopencl as cl
@@ -22,6 +22,14 @@ _MOST_PENDING = 4096
 _TICK_S = 0.025
 
 
+class Memories(Protocol):
+    """A script's memories by their places. One that is not on the device is put there."""
+
+    def __getitem__(self, place: int) -> DeviceMemory: ...
+
+    def free(self, place: int) -> None: ...
+
+
 class Player:
     """A script with its kernels and memories. A thread tells the parent what it is waiting for."""
 
@@ -30,13 +38,13 @@ class Player:
         connection: Connection,
         script: Script,
         kernels: dict[Call, cl.Kernel],
-        memories: list[DeviceMemory],
+        memories: Memories,
         send: Callable[[Deadline], None],
     ) -> None:
-        self.connection, self.memories = connection, memories
-        self._commands, self._kernels, self._send = script.commands, kernels, send
-        self._values = {call: [*map(self._value, call.arguments)] for call in kernels}
+        self.connection, self._memories, self._send = connection, memories, send
+        self._commands, self._frees, self._kernels = script.commands, script.frees, kernels
         self._queues = {n: connection.queue(n) for n in {c.queue for c in script.commands}}
+        self._values: dict[Call, list[Any]] = {}
         self._is_set_for: dict[cl.Kernel, Call] = {}
         self._pending: deque[tuple[int, cl.Event]] = deque()
 
@@ -59,9 +67,12 @@ class Player:
         stamps: list[tuple[int, ...]] = []
         order = _Order() if len(self._queues) > 1 else None
         self.connection.queue().finish()
-        self._set_arguments(commands[0].call)
+        if start not in self._frees:
+            self._set_arguments(commands[0].call)
         started = time.perf_counter_ns()
         for index, command in enumerate(commands, start):
+            if index in self._frees:
+                self._free(self._frees[index])
             event = self._enqueue(command, order.before(command) if order else None)
             self._pending.append((index, event))
             if order:
@@ -77,6 +88,14 @@ class Player:
         self._retire(len(self._pending), stamps)
         return np.array(stamps, np.int64), wall_ns
 
+    def _free(self, places: tuple[int, ...]) -> None:
+        # Otherwise the buffers of steps far ahead would be made before these are gone.
+        for queue in self._queues.values():
+            queue.finish()
+        self._values, self._is_set_for = {}, {}
+        for place in places:
+            self._memories.free(place)
+
     def _retire(self, count: int, stamps: list[tuple[int, ...]]) -> None:
         for _ in range(count):
             stamps.append(quirks.stamps(self._pending[0][1]))
@@ -89,10 +108,12 @@ class Player:
             addressing = getattr(cl.addressing_mode, argument.addressing)
             filtering = getattr(cl.filter_mode, argument.filter)
             return cl.Sampler(self.connection.context, argument.normalized, addressing, filtering)
-        return self.memories[argument].handle if isinstance(argument, int) else argument
+        return self._memories[argument].handle if isinstance(argument, int) else argument
 
     def _set_arguments(self, call: Call | None) -> None:
         if call and self._is_set_for.get(kernel := self._kernels[call]) is not call:
+            if call not in self._values:
+                self._values[call] = [*map(self._value, call.arguments)]
             for index, value in enumerate(self._values[call]):
                 quirks.set_argument(kernel, index, value)
             self._is_set_for[kernel] = call
@@ -106,12 +127,15 @@ class Player:
             return cl.enqueue_nd_range_kernel(
                 queue, self._kernels[call], size.global_size, size.local_size, offset, after
             )
-        first, *others = (self.memories[index] for index in (*command.reads, *command.writes))
+        first, *others = (self._memories[index] for index in (*command.reads, *command.writes))
         if command.kind == "fill":
             pattern = np.frombuffer(command.pattern, np.uint8)
             return cl.enqueue_fill_buffer(queue, first.handle, pattern, 0, first.nbytes, after)
-        target = others[0].handle if others else first.landing
-        return cl.enqueue_copy(queue, target, first.handle, wait_for=after)
+        if command.data:
+            return first.copy(queue, first.handle, first.staged(command.data), after)
+        if not others:
+            return first.copy(queue, first.landing, first.handle, after)
+        return cl.enqueue_copy(queue, others[0].handle, first.handle, wait_for=after)
 
     def _deadline(self, index: int, has_started: bool) -> Deadline:
         call = self._commands[index].call

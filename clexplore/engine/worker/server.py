@@ -1,6 +1,7 @@
 """Answers the parent's requests."""
 
 import contextlib
+import itertools
 import time
 from collections import OrderedDict
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from clexplore.engine.worker.devices import Connection, list_devices
 from clexplore.engine.worker.memory import DeviceMemory, GuardedBuffer, Image
 from clexplore.engine.worker.playing import Player
 from clexplore.model.timing import Event
+from clexplore.model.types import Array
 
 _PROGRAMS_IN_A_SWEEP, _PROGRAMS_AT_REST = 1024, 24
 _STATUS_NAMES = {getattr(cl.status_code, n): n for n in dir(cl.status_code) if n.isupper()}
@@ -57,8 +59,8 @@ class Server:
                 return self._program(code, binary).report
             case protocol.GetBinary(code):
                 return self._program(code).handle.get_info(cl.program_info.BINARIES)[0]
-            case protocol.Execute(script, fresh):
-                if not fresh and any(each.key not in self._memories for each in script.memories):
+            case protocol.Execute(_, kept):
+                if not kept <= self._memories.keys():
                     return protocol.DATA_LOST
                 return self._execute(request)
             case protocol.Sample():
@@ -72,7 +74,10 @@ class Server:
                     memory.is_dirty = not unchanged
                     return unchanged
                 return memory.holds(memory.mapped(contents) if contents else None)
-            case protocol.Download(key, into):
+            case protocol.Download(key, None):
+                self._memories[key].download(data := np.empty(self._memories[key].nbytes, np.uint8))
+                return data.tobytes()
+            case protocol.Download(key, protocol.Segment() as into):
                 memory = self._memories[key]
                 event = memory.download(memory.mapped(into))
                 return Event("download", memory.reference.name, *quirks.stamps(event), into.nbytes)
@@ -97,67 +102,51 @@ class Server:
         self._programs.move_to_end(code)
         return self._programs[code]
 
-    def _prepare(
-        self, script: protocol.Script, fresh: bool, resend: bool = False
-    ) -> tuple[Player, list[Event]]:
-        """Build the script's programs, and put its memories on the device."""
-        connection, uploads = self._connect(script.position), []
+    def _prepare(self, script: protocol.Script) -> tuple[Player, "_Placed"]:
+        connection = self._connect(script.position)
         calls = {command.call for command in script.commands if command.call}
         kernels = {call: self._program(call.code).kernels[call.kernel] for call in calls}
-        for wanted in script.memories:
-            memory = self._memories.get(wanted.key)
-            if memory is None or resend:
-                memory = memory or (Image if wanted.image else GuardedBuffer)(connection, wanted)
-                if event := memory.upload():
-                    stamps = quirks.stamps(event)
-                    uploads.append(Event("upload", wanted.name, *stamps, wanted.nbytes))
-            elif fresh and memory.is_dirty:
-                memory.restore()
-            else:
-                continue
-            memory.is_dirty, self._memories[wanted.key] = False, memory
-        memories = [self._memories[wanted.key] for wanted in script.memories]
-        return Player(connection, script, kernels, memories, self._send), uploads
+        placed = _Placed(connection, script, self._memories)
+        return Player(connection, script, kernels, placed, self._send), placed
 
     def _execute(self, request: protocol.Execute) -> protocol.Executed:
-        script = request.script
-        player, uploads = self._prepare(script, request.fresh, request.resend)
-        for reference, memory in zip(script.memories, player.memories, strict=True):
-            memory.is_dirty |= reference.writable
-        stride = 1 if request.stepwise else len(script.commands)
+        player, placed = self._prepare(request.script)
+        placed.put_back(lambda key: key not in request.kept, request.resend)
+        count, first = len(request.script.commands), request.stepwise_from
+        starts = [0] if first is None else sorted({0, *range(first, count)})
         played, overruns = [], []
-        for start in range(0, len(script.commands), stride):
+        for start, stop in itertools.pairwise([*starts, count]):
             with player.reporting(start):
-                played.append(player.play(start, start + stride))
+                played.append(player.play(start, stop))
             self._send(protocol.TRANSFERRING)
-            if overruns := [found for memory in player.memories for found in memory.overruns()]:
+            if overruns := [found for memory in placed.present() for found in memory.overruns()]:
                 break
         stamps, walls = zip(*played, strict=True)
-        return protocol.Executed(tuple(uploads), np.vstack(stamps), sum(walls), tuple(overruns))
+        return protocol.Executed(
+            tuple(placed.uploads), np.vstack(stamps), sum(walls), tuple(overruns)
+        )
 
-    def _sample(self, request: protocol.Sample) -> list[tuple[int, int]]:
-        script = request.script
-        player, uploads = self._prepare(script, fresh=False)
-        written = [self._memories[each.key] for each in script.memories if each.writable]
-        launches = np.flatnonzero([command.kind == "kernel" for command in script.commands])
+    def _sample(self, request: protocol.Sample) -> tuple[list[tuple[int, int]], Array]:
+        player, placed = self._prepare(request.script)
+        launches = np.flatnonzero([command.call is not None for command in request.script.commands])
         flush = self._cache_flusher(player.connection) if request.cold else None
-        stop_at = time.monotonic() + request.seconds
-        samples: list[tuple[int, int]] = []
+        # After a restart the driver has first-launch work to do again, which is not timed.
+        is_restarted = not placed.present()
+        stop_at, replays = time.monotonic() + request.seconds, []
         with self._silenced(), player.reporting(0):
-            # After a restart the driver has first-launch work to do again, which is not timed.
-            for index in range(-bool(uploads), request.count):
-                for memory in written:
-                    if memory.is_dirty and memory.reference.key in request.restore:
-                        memory.restore()
-                    memory.is_dirty = True
+            for index in range(
+                -1 if is_restarted and request.script.memories else 0, request.count
+            ):
+                placed.put_back(request.restore.__contains__)
                 if flush:
                     flush()
                 stamps, wall_ns = player.play()
                 if index >= 0:
-                    samples.append((span_ns(stamps[launches]), wall_ns))
+                    replays.append((span_ns(stamps[launches]), wall_ns, stamps[:, 2:]))
                     if time.monotonic() > stop_at:
                         break
-        return samples
+        median = sorted(replays, key=lambda replay: replay[0])[(len(replays) - 1) // 2]
+        return [replay[:2] for replay in replays], median[2]
 
     def _cache_flusher(self, connection: Connection) -> Callable[[], object]:
         """What runs over a buffer larger than the caches, with every compute unit."""
@@ -169,3 +158,46 @@ class Server:
         kernel, queue = program.kernels["flush"], connection.queue()
         kernel.set_arg(0, self._flush_buffers[connection])
         return lambda: cl.enqueue_nd_range_kernel(queue, kernel, (size // 16,), None).wait()
+
+
+class _Placed:
+    """A script's memories among those that the worker holds."""
+
+    def __init__(
+        self, connection: Connection, script: protocol.Script, held: dict[int, DeviceMemory]
+    ) -> None:
+        self._connection, self._script, self._held = connection, script, held
+        self.uploads: list[Event] = []
+
+    def __getitem__(self, place: int) -> DeviceMemory:
+        wanted = self._script.memories[place]
+        if wanted.key not in self._held:
+            memory = (Image if wanted.image else GuardedBuffer)(self._connection, wanted)
+            self._upload(memory, wanted)
+            self._held[wanted.key] = memory
+            self._connection.queue().finish()  # Another queue may use it next.
+        return self._held[wanted.key]
+
+    def free(self, place: int) -> None:
+        self._held.pop(self._script.memories[place].key, None)
+
+    def present(self) -> list[DeviceMemory]:
+        return [self._held[each.key] for each in self._script.memories if each.key in self._held]
+
+    def put_back(self, is_wanted: Callable[[int], bool], resend: bool = False) -> None:
+        """Ready them for a run: those that are wanted get their original contents."""
+        for place, wanted in enumerate(self._script.memories):
+            memory = self._held.get(wanted.key)
+            if memory and resend:
+                self._upload(memory, wanted)
+            elif memory and memory.is_dirty and is_wanted(wanted.key):
+                memory.restore()
+                memory.is_dirty = False
+            # Where a script frees some, they may not all fit, so each comes when it is first used.
+            if memory or not self._script.frees:
+                self[place].is_dirty |= wanted.writable
+
+    def _upload(self, memory: DeviceMemory, wanted: protocol.MemoryRef) -> None:
+        if event := memory.upload():
+            self.uploads.append(Event("upload", wanted.name, *quirks.stamps(event), wanted.nbytes))
+        memory.is_dirty = wanted.writable

@@ -1,0 +1,1 @@
+"""Runs of many steps: a kernel in a loop, or a Python function that launches kernels."""
