@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from clexplore.binding import images, packing
 from clexplore.binding.numbers import Misfit, losses
@@ -81,7 +82,7 @@ class Binder:
                         "pointers, 2-D and 3-D images and samplers; use pyopencl for the rest."
                     )
                 if parameter.name in values or parameter.kind == "sampler":
-                    bound.append(self._bind(parameter, values.get(parameter.name), bound))
+                    bound.append(self._bind(parameter, values.get(parameter.name)))
                 else:
                     others = set(known) - {p.name for p in signature.parameters}
                     near = wording.did_you_mean(parameter.name, others)
@@ -95,9 +96,9 @@ class Binder:
         if problems:
             raise ArgumentError(problems[0])
         self._latest = {found.parameter.name: found for found in bound}
-        return bound
+        return _with_overlap_notes(_with_shared_memory(bound))
 
-    def _bind(self, parameter: Parameter, value: Any, earlier: list[Bound]) -> Bound:
+    def _bind(self, parameter: Parameter, value: Any) -> Bound:
         if isinstance(value, NewArray) and parameter.kind not in ("buffer", "image"):
             raise Misfit(f"{spell('outs')} needs a __global pointer or an image.")
         if parameter.kind == "sampler":
@@ -122,7 +123,7 @@ class Binder:
             return replace(latest, parameter=parameter)
         if isinstance(value, NewArray):
             return self._new(parameter, value)
-        return self._existing(parameter, value, earlier)
+        return self._existing(parameter, value)
 
     def _new(self, parameter: Parameter, value: NewArray) -> Bound:
         if parameter.read_only:
@@ -137,7 +138,7 @@ class Binder:
         memory = Memory(data, is_zero=not value.is_poisoned, is_unset=value.is_poisoned)
         return Bound(parameter, memory, value, packing.natural(data, parameter.type))
 
-    def _existing(self, parameter: Parameter, value: Any, earlier: list[Bound]) -> Bound:
+    def _existing(self, parameter: Parameter, value: Any) -> Bound:
         ctype = parameter.type
         array = packing.to_array(value)
         if array.ndim == 0 and not isinstance(value, np.ndarray | np.void | dict):
@@ -152,17 +153,6 @@ class Binder:
             memory = Memory(packing.pack(array, ctype))
             packing.check_size(memory.data.nbytes, self.device.max_alloc_bytes)
         note = _conversion_note(parameter, value, array, memory)
-        for other in earlier:
-            if isinstance(other.argument, Memory) and other.before is not None:
-                is_same = other.value is value or _same_view(other.before, array)
-                if is_same and ctype and other.parameter.type and _alike(other.argument, memory):
-                    return Bound(parameter, other.argument, value, array, note)
-                can_write = not (parameter.read_only and other.parameter.read_only)
-                if can_write and (is_same or _overlap(other.before, array)):
-                    note = (
-                        f"{other.parameter.name} and {parameter.name} overlap in NumPy, "
-                        "but the kernel gets a separate copy of each."
-                    )
         loss = _loss(parameter.name, array, memory.data.dtype) if ctype else ""
         return Bound(parameter, memory, value, array, note, loss)
 
@@ -180,15 +170,51 @@ def _same(first: Any, second: Any) -> bool:
     return first is second or (isinstance(first, NewArray) and first == second)
 
 
-def _same_view(first: Array, second: Array) -> bool:
-    return bool(first.__array_interface__ == second.__array_interface__)
+def _with_shared_memory(bound: list[Bound]) -> list[Bound]:
+    """One array for several parameters is one buffer."""
+    first: dict[object, Argument] = {}
+
+    def shared(each: Bound) -> Bound:
+        memory, array = each.argument, each.before
+        if not isinstance(memory, Memory) or array is None or each.is_new or memory.image:
+            return each
+        view = (array.ctypes.data, array.shape, array.strides, array.dtype)
+        keys = [(key, memory.data.dtype, memory.data.shape) for key in (id(each.value), view)]
+        known = next((first[key] for key in keys if key in first), memory)
+        first.update(dict.fromkeys(keys, known))
+        return replace(each, argument=known)
+
+    return list(map(shared, bound))
 
 
-def _alike(first: Memory, second: Memory) -> bool:
-    return (first.data.dtype, first.data.shape) == (second.data.dtype, second.data.shape)
+def _with_overlap_notes(bound: list[Bound]) -> list[Bound]:
+    spans = sorted(
+        (*byte_bounds(each.before), index)
+        for index, each in enumerate(bound)
+        if each.before is not None and not each.is_new
+    )
+    noted = list(bound)
+    reaching: list[tuple[int, int]] = []
+    for low, high, index in spans:
+        reaching = [(end, other) for end, other in reaching if end > low]
+        for _, other in reaching:
+            one, two = bound[min(index, other)], bound[max(index, other)]
+            can_write = not (one.parameter.read_only and two.parameter.read_only)
+            if can_write and one.argument is not two.argument and overlap(one.before, two.before):
+                note = (
+                    f"{one.parameter.name} and {two.parameter.name} overlap in NumPy, "
+                    "but the kernel gets a separate copy of each."
+                )
+                noted[max(index, other)] = replace(two, note=note)
+                break
+        reaching.append((high, index))
+    return noted
 
 
-def _overlap(first: Array, second: Array) -> bool:
+def overlap(first: Any, second: Any) -> bool:
+    """Whether both are arrays, and share memory."""
+    if not isinstance(first, np.ndarray) or not isinstance(second, np.ndarray):
+        return False
     try:
         return bool(np.shares_memory(first, second, max_work=10**5))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from clexplore.binding.arguments import Bound
+from clexplore.binding.arguments import Bound, overlap
 from clexplore.evaluation.trial import Data
 from clexplore.model import wording
 from clexplore.model.errors import OptionError
@@ -40,7 +40,7 @@ def test(data: Data, condition: Formula) -> Verification:
         for output, result in outputs.items():
             if bound[output].value is value:
                 return result
-            if _overlaps(value, before := bound[output].before):
+            if overlap(value, before := bound[output].before):
                 value = _view_after(value, before, result)
         return value
 
@@ -73,15 +73,6 @@ def test(data: Data, condition: Formula) -> Verification:
     return Verification(condition.text, False, f"{message}.", wrong)
 
 
-def _overlaps(value: Any, array: Array | None) -> bool:
-    if not isinstance(value, np.ndarray) or array is None:
-        return False
-    try:
-        return bool(np.shares_memory(value, array, max_work=10**5))  # type: ignore[arg-type]
-    except np.exceptions.TooHardError:
-        return True
-
-
 def _view_after(view: Array, before: Any, result: Array) -> Array:
     """What `view` will hold once `result` is written into `before`, whose memory it shares."""
     bounds = [np.lib.array_utils.byte_bounds(each) for each in (view, before)]
@@ -105,7 +96,7 @@ def _refuse_stale(data: Data, condition: Formula, reached: list[tuple[str, Any]]
         bound = data.prepared.bound[output]
         for name, value in reached:
             is_earlier_result = bound.is_new and name == output and isinstance(value, np.ndarray)
-            if value is bound.value or is_earlier_result or _overlaps(value, bound.before):
+            if value is bound.value or is_earlier_result or overlap(value, bound.before):
                 raise OptionError(
                     f"{condition} reaches {output} by way of a function or a container, "
                     "and would see it as it was before the launch.",

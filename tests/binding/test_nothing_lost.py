@@ -208,3 +208,12 @@ def test_show_gives_enough_digits_and_marks_nan():
         picture = arrays.shown("y", values)
         assert "to 1.0000001" in render.text([picture]) and "1 is NaN" in render.text([picture])
         assert "NaN or infinite" in render.page([picture]) and "NaN" not in plain
+
+
+@pytest.mark.parametrize("varied", ["x", "y"])
+@pytest.mark.parametrize("order", [[0, 1], [1, 0]])
+def test_each_row_shares_arrays_as_if_it_ran_alone(pair, varied, order):
+    one, other = np.zeros(1, np.float32), np.zeros(1, np.float32)
+    args = {"x": one, "y": one, "f": 2, varied: lambda same: one if same else other}
+    sweep = pair.sweep(args, 1, let={"same": order}, expect=lambda x, same: x == 2 + same, repeat=1)
+    assert [row.status for row in sweep.rows] == ["ok", "ok"]
