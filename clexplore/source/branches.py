@@ -7,7 +7,7 @@ from clexplore.model.program import Program
 from clexplore.source.cleaning import without_comments
 
 _CONDITIONAL = re.compile(r"^[ \t]*#[ \t]*(if|elif|else|endif)\w*(?:\\\n|[^\n])*", re.MULTILINE)
-_MARK = "clexplore_branch_"
+_MARK = "__clexplore_branch_"
 
 
 def _directives(text: str) -> list[re.Match[str]]:
@@ -27,7 +27,9 @@ def branch_probe(program: Program) -> Program | None:
     for index, directive in enumerate(directives):
         mark = f"{_MARK}{index}"
         pieces += [code[start : directive.end()], f"\n#define {mark.upper()}"]
-        kernels.append(f"\n#ifdef {mark.upper()}\n__kernel void {mark}(int unused) {{}}\n#endif")
+        kernels.append(
+            f"\n#ifdef {mark.upper()}\n__kernel void {mark}(int __clexplore_unused) {{}}\n#endif"
+        )
         start = directive.end()
     return Program("".join([*pieces, code[start:], "\n", *kernels, "\n"]), program.options)
 

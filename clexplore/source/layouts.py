@@ -20,7 +20,7 @@ from clexplore.model.types import (
 )
 from clexplore.source.parsing import declarator_chain, parse, text_of, walk
 
-PROBE_KERNEL = "clexplore_probe"
+PROBE_KERNEL = "__clexplore_probe"
 
 _RECORDS = ("struct_specifier", "union_specifier")
 _NUMBERS = [Number(scalar, width) for scalar in SCALARS for width in (1, *VECTOR_WIDTHS)]
@@ -52,18 +52,18 @@ class LayoutProbe:
     @property
     def source(self) -> str:
         tests = [
-            f"{code} * __builtin_types_compatible_p(__typeof__(x), {number.name})"
+            f"{code} * __builtin_types_compatible_p(__typeof__(__x), {number.name})"
             for code, number in enumerate(self._numbers, 1)
         ]
         # The uchar test covers bool fields, which every known compiler stores in one byte.
         as_bool = self._numbers.index(Number("uchar")) + 1
-        tests.append(f"{as_bool} * __builtin_types_compatible_p(__typeof__(x), bool)")
+        tests.append(f"{as_bool} * __builtin_types_compatible_p(__typeof__(__x), bool)")
         return "\n".join(
             [
                 *(f"#pragma OPENCL EXTENSION {name} : enable" for name in self._pragmas),
-                f"#define CLEXPLORE_NUMBER(x) ({' + '.join(tests)})",
-                f"__kernel void {PROBE_KERNEL}(__global long *clexplore_answers) {{",
-                *(f"  clexplore_answers[{i}] = {q};" for i, q in enumerate(self._questions)),
+                f"#define __CLEXPLORE_NUMBER(__x) ({' + '.join(tests)})",
+                f"__kernel void {PROBE_KERNEL}(__global long *__clexplore_answers) {{",
+                *(f"  __clexplore_answers[{i}] = {q};" for i, q in enumerate(self._questions)),
                 "}",
             ]
         )
@@ -135,7 +135,7 @@ class LayoutProbe:
         )
 
     def _leaf(self, name: str, value: str, enumerators: Sequence[str] = ()) -> _Reader:
-        code, size = self._ask(f"CLEXPLORE_NUMBER({value})"), self._ask(f"sizeof({value})")
+        code, size = self._ask(f"__CLEXPLORE_NUMBER({value})"), self._ask(f"sizeof({value})")
         values = [(enumerator, self._ask(enumerator)) for enumerator in enumerators]
 
         def read(answers: Sequence[int]) -> CType:

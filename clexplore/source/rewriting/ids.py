@@ -1,6 +1,7 @@
 """Lets part of an NDRange run while every work-item function still gives its true value.
 
-Macros redirect the calls, so they reach helper functions and the user's own macros too.
+Macros redirect the calls, so they reach helper functions and the user's own macros too. Names
+start with two underscores, which C reserves, so that no macro of the user's can change them.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,13 +13,13 @@ from clexplore.model.program import Program
 def for_pieces(program: Program, whole: NDRange) -> Program:
     """For launches of any box of `whole`'s groups, placed there by a global offset."""
     assert whole.local_size
-    skipped = f"(get_global_offset(d) - {_pick(whole.offset, 0)}) / {_pick(whole.local_size, 1)}"
-    return with_prelude(program, _prelude(whole, {"group_id": f"get_group_id(d) + {skipped}"}))
+    skipped = f"(get_global_offset(__d) - {_pick(whole.offset, 0)}) / {_pick(whole.local_size, 1)}"
+    return with_prelude(program, _prelude(whole, {"group_id": f"get_group_id(__d) + {skipped}"}))
 
 
 def for_zero_offset(program: Program, whole: NDRange) -> Program:
     """For a launch of all of `whole`'s groups that leaves its offset out."""
-    body = f"get_global_id(d) + {_pick(whole.offset, 0)}"
+    body = f"get_global_id(__d) + {_pick(whole.offset, 0)}"
     return with_prelude(program, _prelude(whole, {"global_id": body}))
 
 
@@ -27,13 +28,13 @@ def for_groups(program: Program, whole: NDRange, groups: Sequence[Shape]) -> Pro
     assert whole.local_size
     rank = whole.dimensions
     numbers = ", ".join(f"{index}UL" for group in groups for index in group)
-    group = f"(d < {rank} ? clexplore_groups[get_group_id(0) * {rank} + d] : 0)"
+    group = f"(__d < {rank} ? __clexplore_groups[get_group_id(0) * {rank} + __d] : 0)"
     start = f" + {_pick(whole.offset, 0)}" if any(whole.offset) else ""
     bodies = {
         "group_id": group,
-        "global_id": f"{group} * {_pick(whole.local_size, 1)} + get_local_id(d){start}",
+        "global_id": f"{group} * {_pick(whole.local_size, 1)} + get_local_id(__d){start}",
     }
-    table = f"__constant ulong clexplore_groups[] = {{{numbers}}};"
+    table = f"__constant ulong __clexplore_groups[] = {{{numbers}}};"
     return with_prelude(program, f"{table}\n{_prelude(whole, bodies)}")
 
 
@@ -43,8 +44,8 @@ def with_prelude(program: Program, prelude: str) -> Program:
 
 
 def _pick(values: Shape, beyond: int) -> str:
-    """C for `values[d]`."""
-    return f"({''.join(f'd == {d} ? {value}UL : ' for d, value in enumerate(values))}{beyond}UL)"
+    """C for `values[__d]`."""
+    return f"({''.join(f'__d == {d} ? {value}UL : ' for d, value in enumerate(values))}{beyond}UL)"
 
 
 def _prelude(whole: NDRange, bodies: Mapping[str, str]) -> str:
@@ -62,11 +63,11 @@ def _prelude(whole: NDRange, bodies: Mapping[str, str]) -> str:
         [
             # OpenCL C 1.1 has no `static`.
             *(
-                f"__attribute__((always_inline)) size_t clexplore_{name}(uint d) "
+                f"__attribute__((__always_inline__)) size_t __clexplore_{name}(uint __d) "
                 f"{{ return {body}; }}"
                 for name, body in bodies.items()
             ),
-            *(f"#undef get_{name}\n#define get_{name} clexplore_{name}" for name in bodies),
+            *(f"#undef get_{name}\n#define get_{name} __clexplore_{name}" for name in bodies),
             # Before 2.0 the name is free, and some programs define it themselves.
             "#if __OPENCL_C_VERSION__ >= 200",
             "#undef get_global_linear_id",

@@ -7,8 +7,8 @@ from clexplore.model.signature import Signature
 from clexplore.source.parsing import parse, walk
 from clexplore.source.rewriting.edits import Edits
 
-WRAPPER_KERNEL = "clexplore_stamped"
-SPIN_KERNEL = "clexplore_spin"
+WRAPPER_KERNEL = "__clexplore_stamped"
+SPIN_KERNEL = "__clexplore_spin"
 STAMPS = ("start", "end", "unit", "stack")
 """The ulongs that each group leaves."""
 
@@ -31,10 +31,10 @@ class Clock:
     @property
     def functions(self) -> str:
         source = f"""
-ulong clexplore_ticks(void) {{ ulong $ticks; {self.read} return $ticks; }}
-uint clexplore_unit(void) {{ uint $unit = 0; {self.read_unit} return $unit; }}
+ulong __clexplore_ticks(void) {{ ulong $ticks; {self.read} return $ticks; }}
+uint __clexplore_unit(void) {{ uint $unit = 0; {self.read_unit} return $unit; }}
 """
-        return source.replace("$", "clexplore_own_")  # Out of the way of the user's -D names.
+        return source.replace("$", "__clexplore_own_")  # Out of the way of the user's -D names.
 
 
 NVIDIA = Clock(
@@ -56,41 +56,43 @@ def spin_source(clock: Clock) -> str:
     """A kernel that reads the clock `turns` times, and stores how far it advanced."""
     return f"""{clock.functions}
 __kernel void {SPIN_KERNEL}(__global ulong *elapsed, uint turns) {{
-    ulong first = clexplore_ticks();
+    ulong first = __clexplore_ticks();
     volatile ulong last = first;
-    for (uint turn = 0; turn < turns; turn++) last = clexplore_ticks();
+    for (uint turn = 0; turn < turns; turn++) last = __clexplore_ticks();
     elapsed[0] = last - first;
 }}
 """
 
 
-_PARAMETER = "__global ulong *clexplore_stamps"
+_PARAMETER = "__global ulong *__clexplore_stamps"
 _BARRIER = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
 
 
 def prelude(clock: Clock, dimensions: int, style: Style) -> str:
-    """Defines CLEXPLORE_START and CLEXPLORE_END, which fill `STAMPS` for each group."""
+    """Defines __CLEXPLORE_START and __CLEXPLORE_END, which fill `STAMPS` for each group."""
     leads = " | ".join(f"get_local_id({d})" for d in range(dimensions))
     group = f"get_group_id({dimensions - 1})"
     for d in reversed(range(dimensions - 1)):
         group = f"({group}) * get_num_groups({d}) + get_group_id({d})"
-    start = "if (CLEXPLORE_LEADS) CLEXPLORE_RECORD[0] = clexplore_ticks();"
-    end = "CLEXPLORE_RECORD[1] = clexplore_ticks(); CLEXPLORE_RECORD[2] = clexplore_unit();"
+    start = "if (__CLEXPLORE_LEADS) __CLEXPLORE_RECORD[0] = __clexplore_ticks();"
+    end = "__CLEXPLORE_RECORD[1] = __clexplore_ticks(); __CLEXPLORE_RECORD[2] = __clexplore_unit();"
     if style == "held":
-        start = "ulong clexplore_start = clexplore_ticks();"
-        stamps = "clexplore_start, clexplore_ticks(), clexplore_unit(), 0"
-        end = f"*(__global ulong4 *)CLEXPLORE_RECORD = (ulong4)({stamps});"
+        start = "ulong __clexplore_start = __clexplore_ticks();"
+        stamps = "__clexplore_start, __clexplore_ticks(), __clexplore_unit(), 0"
+        end = f"*(__global ulong4 *)__CLEXPLORE_RECORD = (ulong4)({stamps});"
     elif style == "cpu":
         # A CPU loops over a group's work-items between barriers. Without this one the stamp
         # would lie inside the kernel's loop, and stop it from being vectorised.
         start += _BARRIER
         # Each of the runtime's threads has its own stack, so a variable's address names it.
-        end += "volatile char clexplore_here = 0; CLEXPLORE_RECORD[3] = (size_t)&clexplore_here;"
+        end += (
+            "volatile char __clexplore_here = 0; __CLEXPLORE_RECORD[3] = (size_t)&__clexplore_here;"
+        )
     return f"""{clock.functions}
-#define CLEXPLORE_LEADS (({leads}) == 0)
-#define CLEXPLORE_RECORD (clexplore_stamps + {len(STAMPS)} * ({group}))
-#define CLEXPLORE_START {start}
-#define CLEXPLORE_END {_BARRIER} if (CLEXPLORE_LEADS) {{ {end} }}
+#define __CLEXPLORE_LEADS (({leads}) == 0)
+#define __CLEXPLORE_RECORD (__clexplore_stamps + {len(STAMPS)} * ({group}))
+#define __CLEXPLORE_START {start}
+#define __CLEXPLORE_END {_BARRIER} if (__CLEXPLORE_LEADS) {{ {end} }}
 """
 
 
@@ -112,8 +114,8 @@ def in_place(text: str, signature: Signature) -> str | None:
     else:
         edits.replace(listing.start_byte, listing.end_byte, f"({_PARAMETER})")
     # As a macro, this also reaches a return that the user's own macros hold.
-    edits.open(body.start_byte + 1, " CLEXPLORE_START\n#define return goto clexplore_end\n")
-    edits.open(body.end_byte - 1, "\n#undef return\nclexplore_end: CLEXPLORE_END ")
+    edits.open(body.start_byte + 1, " __CLEXPLORE_START\n#define return goto __clexplore_end\n")
+    edits.open(body.end_byte - 1, "\n#undef return\nclexplore_end: __CLEXPLORE_END ")
     return edits.result()
 
 
@@ -128,8 +130,8 @@ def wrapped(text: str, signature: Signature) -> str:
     return f"""{text}
 __kernel {f"__attribute__((reqd_work_group_size{required}))" if required else ""}
 void {WRAPPER_KERNEL}({", ".join([*declarations, _PARAMETER])}) {{
-    CLEXPLORE_START
+    __CLEXPLORE_START
     {signature.name}({names});
-    CLEXPLORE_END
+    __CLEXPLORE_END
 }}
 """
