@@ -24,7 +24,7 @@ from clexplore.planning.keywords import with_keywords
 from clexplore.planning.matching import NoGlobalSize, choose_kernel
 from clexplore.planning.resolver import Resolver
 from clexplore.planning.space import explore_space, first_point
-from clexplore.source.includes import read_source
+from clexplore.source.includes import in_this_folder, read_source
 from clexplore.tuning.sweeps import run_sweep
 from clexplore.views.progress import terminal_progress
 from clexplore.views.signature import Built
@@ -56,7 +56,7 @@ class Kernel(Presentable):
                 "For a file, use Kernel.from_file(path).",
             )
         given = {"defines": defines, "include_dirs": include_dirs, "options": options}
-        text = Source(source) if isinstance(source, str) else source
+        text = in_this_folder(Source(source) if isinstance(source, str) else source)
         with spelled(in_flags=False), exclusive():
             resolver = Resolver(with_keywords(Plan(text, kernel=name, device=device), given))
             build = resolver.at(first_point(resolver)).build()

@@ -12,8 +12,8 @@ from clexplore.model.plan import OPTIONS, Kind, Plan
 from clexplore.model.program import Source
 from clexplore.planning.conflicts import check_conflicts, swap_pair, view_names
 from clexplore.planning.values import macro
-from clexplore.source.cleaning import without_comments
-from clexplore.source.includes import read_source, split_build_options
+from clexplore.source.cleaning import plain_lines, without_comments
+from clexplore.source.includes import in_this_folder, read_source, split_build_options
 
 _NAME = r"[^\W\d]\w*"
 _ASSIGNMENT = re.compile(rf"({_NAME})\s*=(?!=)\s*(.*)", re.DOTALL)
@@ -42,7 +42,9 @@ def _unquoted(text: str) -> str:
 
 
 def _source(cell: Source | None, file: str | None) -> Source:
-    has_code = cell is not None and without_comments(cell.text).strip()
+    has_code = cell is not None and without_comments(cell.text, keep_literals=True).strip()
+    if cell and has_code:
+        _refuse_bare_options(cell)
     if file is not None and has_code:
         raise OptionError(
             "--file gives the source, but there is source here too.",
@@ -55,7 +57,18 @@ def _source(cell: Source | None, file: str | None) -> Source:
             "there is no source.",
             "Write the kernel on the lines below %%clkernel, or give --file PATH.",
         )
-    return cell
+    return in_this_folder(cell)
+
+
+def _refuse_bare_options(cell: Source) -> None:
+    code = without_comments(plain_lines(cell.text), keep_literals=True).split("\n")
+    number, line = next((n, text.strip()) for n, text in enumerate(code) if text.strip())
+    if re.match(r"--[a-z]|-[DIo]|[\u2013\u2014][a-z]", line):
+        raise OptionError(
+            f"line {cell.first_line + number} holds options, but only the %%clkernel line and "
+            "lines that start with //% may.",
+            f"Write: //% {line[:200]}",
+        )
 
 
 def _shape(text: str, option: str) -> Formula | str:

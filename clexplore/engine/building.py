@@ -1,5 +1,7 @@
 """Compiles a program in a worker."""
 
+from typing import cast
+
 from clexplore.engine import protocol, runtimes
 from clexplore.engine.failures import ask
 from clexplore.engine.supervisor import Worker
@@ -16,13 +18,19 @@ def compile_program(
     device: Device, program: Program, worker: Worker | None = None, binary: bytes | None = None
 ) -> Build:
     """The driver's own view of a program: its parameters have no types yet."""
-    compiled: protocol.Compiled = ask(
-        worker or runtimes.shared_worker(device.runtime),
-        protocol.Compile(code_of(device, program), binary),
-        device,
-    ).value
+
+    def attempt(source: Program, binary: bytes | None = None) -> protocol.Compiled:
+        request = protocol.Compile(code_of(device, source), binary)
+        reply = ask(worker or runtimes.shared_worker(device.runtime), request, device)
+        return cast(protocol.Compiled, reply.value)
+
+    def log_of_failure(other: Program) -> str | None:
+        result = attempt(other)
+        return result.log if result.signatures is None else None
+
+    compiled = attempt(program, binary)
     if compiled.signatures is None:
-        raise messages.build_error(compiled.log, program, device)
+        raise messages.build_error(compiled.log, program, device, log_of_failure)
     warnings = tuple(messages.diagnostics(compiled.log, program, device))
     return Build(device, program, compiled.signatures, warnings, compiled.log, compiled.duration_ns)
 

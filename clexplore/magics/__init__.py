@@ -6,6 +6,7 @@ from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class
 
 from clexplore.cell.help import help_text
 from clexplore.magics.completion import matcher
+from clexplore.magics.editor import RunningCells
 
 _CLKERNEL_HELP = f"""\
 Build an OpenCL kernel, launch it on the notebook's variables, verify it and time it.
@@ -28,6 +29,12 @@ place, as after exactly one launch. If anything fails, no variable changes.
 class ClexploreMagics(Magics):
     _session: Any = None
 
+    def __init__(self, shell: Any) -> None:
+        super().__init__(shell)
+        self.cells = RunningCells()
+        shell.events.register("pre_run_cell", self.cells.started)
+        shell.events.register("post_run_cell", self.cells.ended)
+
     @property
     def session(self) -> Any:
         if self._session is None:
@@ -39,7 +46,9 @@ class ClexploreMagics(Magics):
     @no_var_expand
     @line_cell_magic
     def clkernel(self, line: str, cell: str | None = None) -> None:
-        self.session.clkernel(line, cell)
+        # Blank lines stand in for those above the magic, so that numbers are the editor's.
+        above = "\n" * self.cells.lines_above("%%clkernel", cell or "")
+        self.session.clkernel(line, cell and above + cell)
 
     clkernel.__doc__ = _CLKERNEL_HELP
 

@@ -21,6 +21,8 @@ class Source:
     first_line: int = 1
     folder: Path | None = None
     """Where its `#include "..."` lines look first; the current folder if None."""
+    start: Path | None = None
+    """Where relative include folders start; the current folder if None."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,10 @@ class Program:
         """The user's line behind a line of the text; None for lines that clexplore added."""
         origin = self.origins[line - 1] if 0 < line <= len(self.origins) else None
         return origin and Excerpt(origin[1], self.lines[line - 1], origin[0], column)
+
+    def excerpt_at(self, offset: int) -> Excerpt | None:
+        line = self.text.count("\n", 0, offset) + 1
+        return self.excerpt(line, offset - self.text.rfind("\n", 0, offset))
 
     def wrapped(self, before: str = "", after: str = "") -> "Program":
         """The program with generated code around it, and its origins still right."""

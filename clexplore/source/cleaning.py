@@ -6,6 +6,7 @@ from pathlib import Path
 
 from clexplore.model import wording
 from clexplore.model.errors import BuildError, OptionError
+from clexplore.model.files import working_folder
 
 MAX_SOURCE_BYTES = 4 * 2**20
 
@@ -49,9 +50,8 @@ def read_text(path: Path) -> str:
         siblings = path.parent.glob("*") if isinstance(error, FileNotFoundError) else ()
         reason = getattr(error, "strerror", None) or error
         near = wording.did_you_mean(path.name, (sibling.name for sibling in siblings))
-        raise OptionError(
-            f"cannot read {path}: {reason}.{near}", f"A relative path starts at {Path.cwd()}."
-        ) from None
+        start = [] if path.is_absolute() else [f"A relative path starts at {working_folder()}."]
+        raise OptionError(f"cannot read {path}: {reason}.{near}", *start) from None
     if len(data) > 4 * MAX_SOURCE_BYTES:
         raise too_large(str(path))
     encoding = chardet.detect(

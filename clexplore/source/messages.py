@@ -1,7 +1,8 @@
 """Turns a driver's build log into diagnostics on the user's own lines."""
 
 import re
-import unicodedata
+from collections.abc import Callable
+from dataclasses import replace
 
 from clexplore.model import wording
 from clexplore.model.device import Device
@@ -10,6 +11,8 @@ from clexplore.model.program import Diagnostic, Excerpt, Program
 from clexplore.model.spelling import spell
 from clexplore.source.cleaning import without_comments
 from clexplore.source.includes import MISSING_INCLUDE
+from clexplore.source.outline import outline
+from clexplore.source.remedies import remedy_for
 
 _MOST_SHOWN = 5
 _SEVERITY = r"(?:fatal )?(?P<severity>error|warning)"
@@ -37,7 +40,16 @@ _CUDA = {
     "gridDim.x": "get_num_groups(0)",
     "atomicAdd": "atomic_add",
 }
-_DOUBLE_HINT = "This device has no double precision. Use float, and write constants as 1.0f."
+_OPTIONAL = re.compile(
+    r"(?:undeclared identifier|unknown type name|declaration of function|the function) '?"
+    r"((?:work|sub)_group_\w+|get_\w*(?:sub_group|linear_id|enqueued)\w*|memory_(?:order|scope)\w*"
+    r"|atomic_(?:fetch_|load|store|exchange|compare_|init|flag|work_item|u?int|u?long|float)\w*"
+    r"|to_(?:global|local|private)\b|ctz\b|enqueue_kernel)"
+)
+_MANGLED = re.compile(r"_Z(\d+)(\w+)")
+
+Rebuild = Callable[[Program], str | None]
+"""Builds another program, and gives the log if that fails."""
 
 
 def diagnostics(log: str, program: Program, device: Device) -> list[Diagnostic]:
@@ -57,7 +69,7 @@ def diagnostics(log: str, program: Program, device: Device) -> list[Diagnostic]:
         message = _TEMPORARY_PATH.sub("source", message)
         if message.startswith(MISSING_INCLUDE) and excerpt:
             excerpt = Excerpt(excerpt.line, f'#include "{message.split(" ", 5)[5]}"', excerpt.file)
-        hint = _hint(message, excerpt, device)
+        hint = remedy_for(message, excerpt, device)
         # Compilers repeat one mistake at one place in several wordings; the first will do.
         found.setdefault(
             (line, column, match["severity"]),
@@ -75,42 +87,13 @@ def _excerpt(program: Program, line: int, byte_column: int) -> Excerpt | None:
     return program.excerpt(line, len(before.decode(errors="ignore")) + 1)
 
 
-def _hint(message: str, excerpt: Excerpt | None, device: Device) -> str:
-    macro = re.search(r"(?:identifier|unknown type name) '(?!CLK?_)([A-Z][A-Z\d_]*)'", message)
-    if macro:
-        return f"If {macro[1]} is a macro, define it: {spell('defines', ..., macro[1])}"
-    if "kernel parameter" in message or "cannot have argument whose type" in message:
-        if "bool" in message.lower():
-            return "Use int or uchar: the size of bool differs between devices."
-        if re.search(r"size_t|ptrdiff_t|intptr_t", message):
-            return "Use uint or ulong: the size of this type differs between devices."
-    if "double" in message and "cl_khr_fp64" not in device.extensions:
-        return _DOUBLE_HINT
-    if "half" in message and re.search(r"not allowed|requires|cannot", message):
-        if "cl_khr_fp16" in device.extensions:
-            return "Add this line first: #pragma OPENCL EXTENSION cl_khr_fp16 : enable"
-        return "This device can only store half. Use a half pointer with vload_half, vstore_half."
-    if "pointer arguments to kernel functions must" in message:
-        return "Write __global before the parameter's type."
-    if message.startswith(MISSING_INCLUDE):
-        folder = spell("include_dirs", "DIR")
-        return f"Name its folder with {folder}. OpenCL C has no standard headers such as stdio.h."
-    if excerpt and excerpt.column:
-        character = excerpt.text[excerpt.column - 1 : excerpt.column]
-        if not character.isascii():
-            title = unicodedata.name(character, "a character").lower()
-            return f"That is {title} (U+{ord(character):04X}). Type it again in plain ASCII."
-    return ""
-
-
-def build_error(log: str, program: Program, device: Device) -> BuildError:
+def build_error(log: str, program: Program, device: Device, rebuild: Rebuild) -> BuildError:
     """Why a build failed, and what to do."""
     code = without_comments(program.text)
     if cuda := _cuda_error(code, program):
         return cuda
-    errors = [d for d in diagnostics(log, program, device) if d.severity == "error"]
-    errors = errors or _undefined_functions(log, code, program)
-    if errors:
+    if errors := _errors(log, program, device) or _recursion(log, program, device):
+        errors = _with_standard(errors, program, device, rebuild)
         lines, hints = [], set()
         for error in errors[:_MOST_SHOWN]:
             lines += [line for line in error.lines() if line not in hints]
@@ -135,22 +118,57 @@ def build_error(log: str, program: Program, device: Device) -> BuildError:
 
 def _first_use(pattern: str, code: str, program: Program) -> Excerpt | None:
     match = re.search(pattern, code)
-    if not match:
-        return None
-    start = match.start()
-    return program.excerpt(code.count("\n", 0, start) + 1, start - code.rfind("\n", 0, start))
+    return match and program.excerpt_at(match.start())
 
 
-def _undefined_functions(log: str, code: str, program: Program) -> list[Diagnostic]:
-    return [
-        Diagnostic(
-            "error",
+def _error(message: str, excerpt: Excerpt | None, device: Device) -> Diagnostic:
+    return Diagnostic("error", message, excerpt, remedy_for(message, excerpt, device))
+
+
+def _errors(log: str, program: Program, device: Device) -> list[Diagnostic]:
+    """The compiler's, or else the linker's."""
+    errors = [each for each in diagnostics(log, program, device) if each.severity == "error"]
+    return errors or [
+        _error(
             f"the function {name} is called but never defined",
-            _first_use(rf"\b{name}\s*\(", code, program),
-            "Define it in this source, and use `static inline` in place of a bare `inline`.",
+            _first_use(rf"\b{name}\s*\(", without_comments(program.text), program),
+            device,
         )
-        for name in dict.fromkeys(_UNDEFINED.findall(log))
+        for name in dict.fromkeys(map(_unmangled, _UNDEFINED.findall(log)))
     ]
+
+
+def _unmangled(symbol: str) -> str:
+    match = _MANGLED.fullmatch(symbol)
+    return match[2][: int(match[1])].removeprefix("_cl_") if match else symbol
+
+
+def _recursion(log: str, program: Program, device: Device) -> list[Diagnostic]:
+    found = "recurs" in log.lower() and outline(program).recursion()
+    return [_error(str(found), program.excerpt_at(found.offset), device)] if found else []
+
+
+def _with_standard(
+    errors: list[Diagnostic], program: Program, device: Device, rebuild: Rebuild
+) -> list[Diagnostic]:
+    """A missing built-in may only need a later standard. A build with it tells."""
+    missing = {error: match[1] for error in errors if (match := _OPTIONAL.search(error.message))}
+    if not missing:
+        return errors
+    name = next(iter(missing.values()))
+    others = tuple(option for option in program.options if not option.startswith("-cl-std="))
+    hint = f"This device lacks {name}: {device.runtime_label} has it in no version of OpenCL C."
+    if "_group_" in name:
+        hint += " Use __local memory and barriers instead, or another device."
+    for standard in sorted({"-cl-std=CL3.0", "-cl-std=CL2.0"} - {*program.options}, reverse=True):
+        later = replace(program, options=(*others, standard))
+        log = rebuild(later)
+        left = _errors(log, later, device) if log else []
+        if log is None or (left and not any(name in error.message for error in left)):
+            hint = f"{name} needs a later OpenCL C. Add {spell('build_options', standard)}"
+            break
+    first = next(iter(missing))
+    return [replace(e, hint=hint if e is first else "") if e in missing else e for e in errors]
 
 
 def _cuda_error(code: str, program: Program) -> BuildError | None:
