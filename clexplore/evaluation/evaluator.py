@@ -39,11 +39,25 @@ _SEQUENCE_CHECK_S = 30.0
 _HAS_RUN = ("ok", "wrong", "crashed", "timeout")
 
 _lock = threading.RLock()
+_giving_way: dict[int, threading.Event] = {}
+
+
+@contextlib.contextmanager
+def giving_way(cancel: threading.Event) -> Iterator[None]:
+    """For work that nobody waits for: `cancel` is set when any other work wants the devices."""
+    _giving_way[threading.get_ident()] = cancel
+    try:
+        yield
+    finally:
+        del _giving_way[threading.get_ident()]
 
 
 @contextlib.contextmanager
 def exclusive() -> Iterator[None]:
     """Has the devices to itself, so that cells and explorers do not disturb each other."""
+    if threading.get_ident() not in _giving_way:
+        for cancel in list(_giving_way.values()):
+            cancel.set()
     while not (lock := _lock).acquire(timeout=0.05):
         if is_cancelled():
             raise Cancelled
@@ -57,6 +71,7 @@ def _renew_lock() -> None:
     # The thread that held it does not exist in a forked child.
     global _lock
     _lock = threading.RLock()
+    _giving_way.clear()
 
 
 if hasattr(os, "register_at_fork"):
