@@ -78,8 +78,8 @@ def _devices() -> Iterator[Observation]:
         )
     if not any(device.is_simulator for device in working):
         yield Observation(
-            "warn",
-            "Oclgrind is missing, so --check, --watch and --inspect traffic cannot work.",
+            "note",
+            "Oclgrind is missing, so --check does not look for unset private variables.",
             "\n".join(runtimes.simulator_install_lines()),
         )
     if runtimes.oclgrind_wheel():

@@ -4,6 +4,7 @@ The system's drivers share one worker. Those that the ICD loader does not find b
 each, which also keeps their copies of LLVM apart.
 """
 
+import os
 import platform
 import sys
 from collections.abc import Mapping
@@ -31,6 +32,8 @@ def oclgrind_wheel() -> Path | None:
 
 
 def _oclgrind_library() -> Path | None:
+    if os.environ.get("CLEXPLORE_SIMULATOR", "").strip() == "0":
+        return None
     for prefix in (sys.prefix, "/usr/local", "/usr", "/opt/homebrew"):
         for folder in ("lib/oclgrind", "lib", "lib64"):
             for library in Path(prefix, folder).glob("liboclgrind-rt-icd.*"):

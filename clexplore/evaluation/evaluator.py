@@ -156,8 +156,9 @@ class Evaluator:
         return replace(trial, data=data, work=data.prepared.work, check=check), collected
 
     def _step_checker(self, configuration: Configuration) -> StepChecker:
-        budget_s = _budget(configuration, _SEQUENCE_CHECK_S)
-        return StepChecker(partial(faults.check, budget_s=_budget(configuration)), budget_s)
+        budget_s = _budget(configuration)
+        check = partial(faults.check, budget_s=budget_s, checker=configuration.plan.checker)
+        return StepChecker(check, budget_s or _SEQUENCE_CHECK_S)
 
     @exclusive()
     def time(self, trial: Trial, rule: StoppingRule | None = None) -> Trial:
@@ -201,7 +202,8 @@ class Evaluator:
             if (trial := self.evaluate(checking)).check is None:
                 raise trial.error or OptionError("no launch could be checked.")
             return trial.check
-        check = faults.check(configuration.prepare().launch, _budget(configuration, usual_s))
+        launch, checker = configuration.prepare().launch, configuration.plan.checker
+        check = faults.check(launch, _budget(configuration, usual_s), checker)
         return sequences.at_step(check, 0)
 
     @exclusive()
@@ -274,5 +276,5 @@ class Evaluator:
         return SlicedSession(device, slice_ms, self.progress) if slice_ms else DeviceSession(device)
 
 
-def _budget(configuration: Configuration, usual_s: float | None = None) -> float:
-    return configuration.scope.number("budget") or usual_s or faults.DEFAULT_BUDGET_S
+def _budget(configuration: Configuration, usual_s: float | None = None) -> float | None:
+    return configuration.scope.number("budget") or usual_s

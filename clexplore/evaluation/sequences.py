@@ -24,6 +24,7 @@ from clexplore.model.spelling import spell
 from clexplore.pipelines.recorder import Recorder
 
 _SAMPLES_OF_A_PART = 400
+_REPLAY_S = 5.0
 
 
 class FaultFound(BaseException):
@@ -98,14 +99,14 @@ def launches_at(
 
 
 def replay(
-    recorder: Recorder, schedule: Schedule, crashed_at: int | None, budget_s: float
+    recorder: Recorder, schedule: Schedule, crashed_at: int | None, budget_s: float | None
 ) -> Check | None:
     """Look for the cause of a crash in its step, or of a wrong result from the first step on."""
     if os.environ.get("CLEXPLORE_REPLAY") == "0" or not schedule.launches:
         return None
     has_crashed = crashed_at is not None
     checker = StepChecker(
-        partial(faults.replay, budget_s=budget_s, crashed=has_crashed), budget_s / 2
+        partial(faults.replay, budget_s=budget_s, crashed=has_crashed), (budget_s or _REPLAY_S) / 2
     )
     found = (
         recorder.replay(schedule, checker.wants)
@@ -120,7 +121,11 @@ def replay(
 
 
 def watch_step(
-    recorder: Recorder, schedule: Schedule, number: int | None, work_item: Shape, budget_s: float
+    recorder: Recorder,
+    schedule: Schedule,
+    number: int | None,
+    work_item: Shape,
+    budget_s: float | None,
 ) -> Watch:
     """With no step given, in the first launch that has the work-item."""
 

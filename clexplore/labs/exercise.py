@@ -14,7 +14,7 @@ from clexplore.views.blocks import Block, Header, Message
 
 @dataclass(frozen=True)
 class Rule:
-    """A demand on how the answer is reached, judged on the simulator's trace of memory accesses.
+    """A demand on how the answer is reached, judged on the counts of memory accesses.
 
     `problem` says what breaks the rule, or gives nothing. It takes, by name, any of `traffic`,
     the sizes, the inputs, `local_size` and `num_groups`.

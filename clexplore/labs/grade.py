@@ -70,7 +70,7 @@ class Grade(Presentable):
 
     @property
     def status(self) -> str:
-        """`passed`, `failed`, or `not checked` for right answers that the simulator never saw."""
+        """`passed`, `failed`, or `not checked` for right answers that were not wholly checked."""
         kinds = {finding.kind for finding in self.run.findings if not finding.is_advice}
         return "passed" if not kinds else "not checked" if kinds == {"not-checked"} else "failed"
 
@@ -126,7 +126,7 @@ class Grade(Presentable):
             yield "Launch", f"for {trial.label}: {trial.run.ndrange}"
         if self.check and self.check.is_complete and not self.check.found_fault:
             scope = "every test" if trial.run.ok else "this test"
-            yield "Faults", f"none: the simulator ran every work-item of {scope}"
+            yield "Faults", f"none: the checker ran every work-item of {scope}"
         kept = [ruling for ruling in self.rulings if not (ruling.problem or ruling.unknown)]
         yield from (("Rule", f"✓ {ruling.demand}") for ruling in kept)
 

@@ -1,4 +1,4 @@
-"""Grades a kernel: its answers on the device, then its faults and its rules in the simulator."""
+"""Grades a kernel: its answers, then its faults and its rules."""
 
 import contextlib
 from dataclasses import replace

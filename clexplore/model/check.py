@@ -1,4 +1,4 @@
-"""What the simulator saw."""
+"""What a check or a watch saw."""
 
 import math
 from dataclasses import dataclass
@@ -35,6 +35,8 @@ class Coverage:
     """How many ran to their end."""
     limit: str = ""
     """Why not all of them did, as a clause."""
+    is_extra: bool = False
+    """Only the simulator looks for it, and a check is complete without it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +45,15 @@ class Check:
     faults: tuple[Fault, ...]
     coverage: tuple[Coverage, ...] = ()
     simulated: tuple[Shape, ...] = ()
-    """The groups that ran to their end; empty if all did."""
+    """The groups that ran to their end, or an even choice of them; empty if all did."""
     seconds: float = 0.0
     is_replay: bool = False
     """Nobody asked for it: it looked for the cause of a crash or a wrong result."""
+    checkers: tuple[str, ...] = ("simulator",)
+    """Where it ran: `device`, `simulator`, or both."""
+    outputs: str = ""
+    """The checked copy's against the kernel's own: `same`, `close`, `different`, or `unsteady` if
+    they have a right to differ. Empty if they were not compared."""
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -62,8 +69,10 @@ class Check:
 
     @property
     def is_complete(self) -> bool:
-        """Every group was checked for every kind of fault."""
-        return bool(self.coverage) and all(c.groups == self.total_groups for c in self.coverage)
+        """Every group and every line was checked for every kind of fault, extras apart."""
+        needed = [each.groups for each in self.coverage if not each.is_extra]
+        has_gaps = any(finding.kind == "not-checked" for finding in self.findings)
+        return set(needed) == {self.total_groups} and not has_gaps
 
 
 @dataclass(frozen=True)
@@ -92,3 +101,5 @@ class Watch:
     failure: str = ""
     """Why it was not followed to its end, as a clause."""
     cautions: tuple[str, ...] = ()
+    remedy: str = ""
+    """For the failure."""

@@ -173,6 +173,7 @@ class Traffic:
     buffers: tuple[BufferTraffic, ...] = ()
     flops: int | None = None
     sampled_items: int = 0
+    """All of them, except in results that the first release saved."""
     total_items: int = 0
     uncounted: tuple[str, ...] = ()
     """Accesses that could not be traced, which make the totals lower bounds."""
@@ -226,7 +227,7 @@ class Ceilings:
 class Amount:
     value: float
     source: str
-    """`given` by the user; or estimated, from the `simulator` or the sizes of the `buffers`."""
+    """`given` by the user; or estimated, from `counters` or the sizes of the `buffers`."""
 
     @property
     def is_estimate(self) -> bool:

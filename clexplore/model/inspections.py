@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from clexplore.model.inspection import Code, Roofline, Timeline, Traffic
+    from clexplore.model.lines import Lines
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -17,6 +18,7 @@ class Inspected:
 
     timeline: "Timeline | None" = None
     traffic: "Traffic | None" = None
+    lines: "Lines | None" = None
     roofline: "Roofline | None" = None
     code: "Code | None" = None
 

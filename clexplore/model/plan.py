@@ -153,8 +153,12 @@ class Plan:
         "zeros. An element that is left unwritten is a wrong result.")
     check: bool = _option(
         "--check", "switch", "Correctness",
-        "Look for faults in the simulator; launch on the device only if there are none.",
-        one_launch=True, needs_groups=True)
+        "Look for faults in every work-group; launch the kernel itself only if there are none.",
+        needs_groups=True)
+    checker: str | None = _option(
+        "--checker NAME", "word", "Correctness",
+        "Check only on the device, or only in the simulator: NAME is one of those two words.",
+        needs_groups=True)
     watch: Any = _option(
         "--watch ID", "shape", "Correctness",
         "List what one work-item assigns and which branches it takes.",
@@ -203,6 +207,10 @@ class Plan:
     no_launch: bool = _option("--no-launch", "switch", "Output", "Build only.", keyword=None)
     quiet: bool = _option("--quiet", "switch", "Output", "Show nothing but errors.", keyword=None)
     # fmt: on
+
+    def __post_init__(self) -> None:
+        if self.checker is not None:
+            object.__setattr__(self, "check", True)
 
     def has(self, name: str) -> bool:
         """Whether an option was given. 0 counts, as in watching work-item 0."""

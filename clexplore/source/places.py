@@ -8,8 +8,6 @@ from tree_sitter import Node
 from clexplore.source.names import LOOPS, Names, Variable, around, operator, unbracketed
 from clexplore.source.parsing import declared_name, parse, text_of, walk
 
-__all__ = ["Places", "Variable"]
-
 _LVALUES = ("subscript_expression", "pointer_expression", "field_expression")
 _DIVISIONS = ("/", "%", "/=", "%=")
 _STATEMENTS = ("expression_statement", "declaration", "return_statement")
@@ -25,10 +23,6 @@ def _function_name(variable: Variable) -> str:
     return declared_name(_part(functions[0], "declarator")) if functions else ""
 
 
-def _initial_value(variable: Variable) -> list[Node]:
-    return [_part(node, "value") for node in around(variable.node, ("init_declarator",))[:1]]
-
-
 class Places(Names):
     """Questions about one text. Where macros hide the answer, there is none."""
 
@@ -36,7 +30,6 @@ class Places(Names):
         super().__init__(parse(text))
         self._kernel, self._nodes = kernel, list(walk(self.parsed.root))
         self._starts = [0, *(match.end() for match in re.finditer("\n", text)), len(text) + 1]
-        self.typedefs = {name: alias.type_name for name, alias in self.aliases.items()}
         self.macros = {
             text_of(node.child_by_field_name("name")): text_of(node.child_by_field_name("value"))
             for node in self._all("preproc_def", "preproc_function_def")
@@ -63,12 +56,12 @@ class Places(Names):
                 found = node
         return found
 
-    def division_at(self, line: int, column: int) -> tuple[str, str]:
-        """The operator and the divisor; both empty if they cannot be seen."""
+    def division_at(self, line: int, column: int) -> str:
+        """The operator and the divisor, such as `% n`; empty if they cannot be seen."""
         token = self._token(line, column)
         if token is None or token.parent is None or token.type not in _DIVISIONS:
-            return "", ""
-        return token.type[0], self.spelling(unbracketed(_part(token.parent, "right")))
+            return ""
+        return f"{token.type[0]} {self.spelling(unbracketed(_part(token.parent, 'right')))}"
 
     def divisions(self) -> Iterator[tuple[Node, Node]]:
         """The operator and divisor of each division or remainder within a function."""
@@ -100,15 +93,22 @@ class Places(Names):
         """The `if` statements and loops that hold this place, innermost first."""
         return around(self._token(line, column), _CONDITIONALS)
 
-    def returns_before(self, line: int, column: int) -> list[int]:
-        """The lines of this function's earlier `return` statements."""
+    def cause_of_divergence(self, line: int, column: int) -> tuple[str, int] | None:
+        """The likeliest for a barrier there: a test around it, an earlier return, or a loop."""
         token = self._token(line, column)
-        return [
-            node.start_point.row + 1
+        returns = [
+            node
             for function in around(token, ("function_definition",))
             for node in walk(function)
             if node.type == "return_statement" and token and node.end_byte <= token.start_byte
         ]
+        suspects = {
+            "test": around(token, ("if_statement",)),
+            "return": returns,
+            "loop": around(token, LOOPS),
+        }
+        found = ((kind, nodes[0].start_point.row + 1) for kind, nodes in suspects.items() if nodes)
+        return next(found, None)
 
     def unset_behind(self, line: int, column: int) -> list[Variable]:
         """The variables that flow into this place and may never have been given a value."""
@@ -177,7 +177,7 @@ class Places(Names):
             for call in self._all("call_expression"):
                 if text_of(_part(call, "function")) == _function_name(variable):
                     sources += _part(call, "arguments").named_children[place : place + 1]
-        return _initial_value(variable) + sources
+        return [*filter(None, [variable.initial_value]), *sources]
 
     def _bodies_called(self, expression: Node) -> list[Node]:
         calls = (node for node in walk(expression) if node.type == "call_expression")
@@ -207,7 +207,7 @@ class Places(Names):
     def _may_be_unset(self, variable: Variable) -> bool:
         if variable.is_parameter:
             return variable.space == "local" and self._is_storage(variable)
-        if _initial_value(variable) or not _function_name(variable):
+        if variable.initial_value or not _function_name(variable):
             return False
         for first in self._writes(variable)[:1]:
             holder, block = first.parent or first, around(variable.node, ("declaration",))[0].parent

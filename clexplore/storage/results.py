@@ -14,7 +14,6 @@ import cattrs
 import numpy as np
 
 import clexplore
-from clexplore.model import inspection
 from clexplore.model.errors import OptionError
 from clexplore.model.files import full_path, write_atomically
 from clexplore.model.run import Outputs, Run
@@ -94,7 +93,7 @@ def _converter() -> cattrs.Converter:
 
 @cache
 def _fields(kind: type) -> list[tuple[str, str, Any]]:
-    types = get_type_hints(kind, localns=vars(inspection))
+    types = get_type_hints(kind, localns={kind.__name__: kind for kind in schema.KEYS})
     return [(key, name, types[name]) for key, name in schema.attributes(kind).items()]
 
 

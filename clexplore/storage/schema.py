@@ -10,6 +10,7 @@ from clexplore.model import (
     errors,
     findings,
     inspection,
+    lines,
     program,
     sweep,
     timing,
@@ -24,7 +25,7 @@ FORMAT = 1
 KEYS: dict[type, str] = {
     Run: """kernel_name device ndrange source_hash timing outputs findings printed params
         verifications events overheads work warnings notes shown comparison check watch timeline
-        traffic roofline code in_flags trace is_sequence parts""",
+        traffic lines roofline code in_flags trace is_sequence parts""",
     sweep.Sweep: """kernel_name device source_hash rows axes problem_axes verified untried
         duration_s notes comparison first in_flags""",
     sweep.Row: "params status timing reason problem tied differs work events explanation",
@@ -50,11 +51,11 @@ KEYS: dict[type, str] = {
     comparison.Comparison: "contenders interleaved",
     comparison.Contender: "label device timing speedup ok",
     comparison.Speedup: "ratio interval verdict",
-    check.Check: "ndrange faults coverage simulated seconds is_replay",
+    check.Check: "ndrange faults coverage simulated seconds is_replay checkers outputs",
     check.Fault: "finding groups roles",
     check.Role: "label local_ids",
-    check.Coverage: "subject groups limit",
-    check.Watch: "work_item group local_id steps total_steps failure cautions",
+    check.Coverage: "subject groups limit is_extra",
+    check.Watch: "work_item group local_id steps total_steps failure cautions remedy",
     check.Step: "number excerpt kind subject value",
     inspection.Timeline: """unavailable unit start_ns end_ns num_groups units lanes clock straggler
         overhead overhead_interval outputs notes""",
@@ -65,6 +66,10 @@ KEYS: dict[type, str] = {
     inspection.Access: """buffer space kind expression excerpt count bytes requests steps
         fewest_steps items offsets first""",
     inspection.BufferTraffic: "name space size read_bytes written_bytes excess",
+    lines.Lines: "unavailable rows source marks uncounted notes",
+    lines.Line: """line file executions read_bytes written_bytes operations lane_use
+        is_lane_use_estimated assembly""",
+    lines.Mark: "kind excerpt evidence",
     inspection.Roofline: "unavailable ceilings time_ns bytes flops is_double notes",
     inspection.Ceilings: """bandwidth flops double_flops upload download empty_kernel_ns launch_ns
         measured_on measuring_ns was_busy""",

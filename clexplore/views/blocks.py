@@ -78,6 +78,25 @@ class Listing:
 
 
 @dataclass(frozen=True)
+class Annotation:
+    excerpt: Excerpt
+    cells: Sequence[str] = ()
+    heat: float = 0.0
+    """From 0 to 1, for the bar in the margin."""
+    remarks: Sequence[str] = ()
+    below: Sequence[str] = ()
+    """Lines to set under it, such as its assembly."""
+
+
+@dataclass(frozen=True)
+class AnnotatedSource:
+    """Source lines with figures and a bar in the margin."""
+
+    headers: Sequence[str]
+    lines: Sequence[Annotation]
+
+
+@dataclass(frozen=True)
 class Preformatted:
     text: str
 
@@ -113,6 +132,7 @@ Block = (
     | Picture
     | Gauges
     | Listing
+    | AnnotatedSource
     | Preformatted
     | Message
     | Row

@@ -17,6 +17,11 @@ from clexplore.views.blocks import Block, Facts, Listing, Message, Picture, Tone
 _WIDTH, _PANEL, _TALLEST, _MARGIN = 660, 270, 96, 34
 _IN_AN_ERROR = 3
 _MOST_CELLS = (64, 32)
+_OUTPUTS = {
+    "close": "the checked copy's equal the kernel's own, but for rounding",
+    "unsteady": "the checked copy's differ from the kernel's own, as atomics, padding or rounding "
+    "allow",
+}
 _ROLE_COLOURS = {"reads": svg.SKY, "reads and writes": svg.PURPLE, "waits there": svg.SKY}
 
 
@@ -48,22 +53,23 @@ def finding_message(finding: Finding, *pictures: Block) -> Message:
 def error_lines(replay: Check | None) -> Iterator[str]:
     """What a replay adds to the message of a crash."""
     for finding in replay.findings[:_IN_AN_ERROR] if replay else ():
-        yield f"The simulator shows: {finding.message}"
+        yield f"A replay shows: {finding.message}"
         yield from (line for excerpt in finding.excerpts for line in excerpt.listing())
         yield finding.remedy
     if replay and not replay.faults:
         extent = _extent(replay, replay.coverage[0])
-        yield f"A replay in the simulator found no cause in {extent}."
+        yield f"A replay found no cause in {extent}."
 
 
 def _clean_message(check: Check) -> Message:
     if check.is_replay:
-        text = "replay in the simulator found no fault, so look at the arithmetic first."
+        text = "replay with the checker found no fault."
         if check.is_complete:
             return Message("note", f"A {text}")
-        return Message("note", f"A partial {text} {spell('check')} simulates more groups.")
+        return Message("note", f"A partial {text} {spell('check')} allows more time.")
     if check.is_complete:
-        return Message("good", "The simulator ran every work-item, and found no fault.")
+        where = "on the device" if "device" in check.checkers else "in the simulator"
+        return Message("good", f"Every work-item was checked {where}, with no fault found.")
     return Message(
         "warn",
         "This check is partial: it found no fault in the groups that it ran, and says nothing "
@@ -88,11 +94,9 @@ def _facts(check: Check) -> Iterator[tuple[str, str]]:
     for extent, alike in subjects.items():
         yield label, f"{'; '.join(alike)}: {extent}"
         label = ""
-    yield (
-        "Took",
-        wording.duration(check.seconds * 1e9)
-        + ("; the first, last, corner and edge groups come first" if check.simulated else ""),
-    )
+    if check.outputs in _OUTPUTS:
+        yield "Results", _OUTPUTS[check.outputs]
+    yield "Took", wording.duration(check.seconds * 1e9)
 
 
 def _extent(check: Check, coverage: Coverage) -> str:
@@ -101,7 +105,7 @@ def _extent(check: Check, coverage: Coverage) -> str:
         return "the one group" if total == 1 else f"all {total:,} groups"
     limit = "" if check.is_replay and done else f", as {coverage.limit}"
     if not done:
-        return f"not finished{limit}"
+        return f"not {'looked for' if coverage.is_extra else 'finished'}{limit}"
     share = wording.significant(100 * done / total)
     return f"{done:,} of {wording.count(total, 'group')} ({share}%){limit}"
 
@@ -189,8 +193,8 @@ def _draw_groups(drawing: svg.Drawing, check: Check, fault: Fault) -> float:
     colours |= dict.fromkeys(map(grid.cell_of, fault.groups), (svg.RED, 1.0))
     grid.paint(colours)
     grid.label("Groups of the launch", "group id")
-    entries = [("at fault", svg.RED, 1.0), ("simulated", svg.BLUE, 0.45)]
-    return grid.legend([*entries, *([] if is_whole else [("not simulated", svg.INK, 0.13)])])
+    entries = [("at fault", svg.RED, 1.0), ("checked", svg.BLUE, 0.45)]
+    return grid.legend([*entries, *([] if is_whole else [("not checked", svg.INK, 0.13)])])
 
 
 def _draw_items(drawing: svg.Drawing, check: Check, fault: Fault) -> float:

@@ -1,5 +1,6 @@
 """Writes blocks as HTML or as plain text."""
 
+import math
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -14,6 +15,7 @@ from clexplore.views import blocks, svg
 from clexplore.views.blocks import Block
 
 ICONS = {"good": "✓", "bad": "✗", "warn": "!", "note": "·"}
+_BAR_CHARACTERS = 6
 
 
 @cache
@@ -95,6 +97,15 @@ def _columns(rows: list[list[str]], right: Iterable[int] = ()) -> Iterator[str]:
         yield "  ".join(c.rjust(w) if i in right else c.ljust(w) for i, (c, w) in enumerate(cells))
 
 
+def _annotated(annotations: Iterable[blocks.Annotation], columns: int) -> Iterator[list[str]]:
+    blank = [""] * columns
+    for each in annotations:
+        bar = "█" * math.ceil(_BAR_CHARACTERS * each.heat)
+        yield [*(each.cells or blank), bar, each.excerpt.listing()[0]]
+        notes = [*(f"{ICONS['warn']} {remark}" for remark in each.remarks), *each.below]
+        yield from ([*blank, "", f"     |     {note}"] for note in notes)
+
+
 def _lines(block: Block) -> Iterator[str]:
     match block:
         case blocks.Header(title, subtitle, badge, tone):
@@ -115,6 +126,10 @@ def _lines(block: Block) -> Iterator[str]:
             yield from _columns([[g.label, g.reading, g.remark] for g in gauges])
         case blocks.Listing(excerpts):
             yield from (line for excerpt in excerpts for line in excerpt.listing())
+        case blocks.AnnotatedSource(headers, annotations):
+            yield from _columns(
+                [[*headers, "", ""], *_annotated(annotations, len(headers))], range(len(headers))
+            )
         case blocks.Preformatted(content):
             yield from content.splitlines()
         case blocks.Message(tone, message, remedy, details):

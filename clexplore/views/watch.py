@@ -20,14 +20,13 @@ def _body(watch: Watch) -> Iterator[Block]:
         yield _table(watch)
     if watch.failure:
         start = "It was not followed to its end" if watch.steps else "It could not be followed"
-        problem, _, remedy = watch.failure.partition("\n  ")
-        yield Message("warn", f"{start}: {problem}", remedy)
+        yield Message("warn", f"{start}: {watch.failure}", watch.remedy)
     elif not watch.steps:
-        yield Message("note", "It assigns nothing and takes no branch, outside any macro.")
+        yield Message("note", "It assigns nothing and takes no branch.")
     yield from (Message("warn", caution) for caution in watch.cautions)
     if watch.steps:
         count = wording.count(watch.total_steps, "step")
-        yield Message("note", f"{count}, from the simulator, which ran no other group.")
+        yield Message("note", f"{count}, from a copy of the kernel that writes them down.")
 
 
 def happening(step: Step) -> str:
@@ -43,7 +42,7 @@ def last_lines(watch: Watch) -> list[str]:
     steps = [f"  {step.excerpt.place}: {happening(step)}" for step in watch.steps[-_IN_AN_ERROR:]]
     if not steps:
         return [f"{spell('watch')} found nothing: {watch.failure}"] if watch.failure else []
-    return [f"The last steps of work-item {watch.work_item} in the simulator:", *steps]
+    return [f"The last steps of work-item {watch.work_item}:", *steps]
 
 
 def _table(watch: Watch) -> Table:

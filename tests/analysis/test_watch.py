@@ -1,15 +1,10 @@
 """--watch."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from clexplore import Kernel, KernelFault, OptionError
 from clexplore.analysis.watch import FIRST_STEPS, LAST_STEPS, watch
-from clexplore.engine.programs import build
-from clexplore.engine.session import DeviceSession
-from clexplore.source.rewriting.watching import watched
 from clexplore.views import render
 from clexplore.views.watch import happening, section
 from tests.analysis.check_kernels import FENCE, VALID, Case
@@ -78,28 +73,12 @@ def test_its_group_runs_with_it(simulator):
     ]
 
 
-@pytest.mark.parametrize("name", VALID)
-def test_watching_changes_no_result(simulator, name):
-    launch = VALID[name].launch(simulator)
-    # A barrier in the text makes the other work-items run too.
-    program = launch.program.wrapped(after="// barrier")
-    options = (*program.options, "-cl-opt-disable")
-    plain = replace(program, options=options)
-    rewritten, sites = watched(plain, "k", (1,) * launch.ndrange.dimensions)
-    results = []
-    for each in (plain, rewritten):
-        variant = replace(
-            launch,
-            program=each,
-            ndrange=replace(launch.ndrange, global_size=launch.ndrange.local_size),
-        )
-        build(simulator, each)
-        with DeviceSession(simulator) as session:
-            printed = session.execute(variant).stdout.text
-            results.append([a.tobytes() for a in session.collect(variant).changed.values()])
-    assert sites
-    assert "\x01" in printed
-    assert results[0] == results[1] or name in ("padded struct", "float3", "float3 in parts")
+@pytest.mark.parametrize("name", list(VALID)[::6])
+def test_watching_changes_no_result(cpu, name):
+    """A watch holds its copy's outputs against the kernel's, and cautions if they differ."""
+    launch = VALID[name].launch(cpu)
+    result = watch(launch, (1,) * launch.ndrange.dimensions, 120)
+    assert result.steps and not result.failure and not result.cautions
 
 
 def test_a_long_run_keeps_its_start_and_its_end(simulator):

@@ -7,10 +7,12 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 from clexplore.analysis.faults import reports
-from clexplore.analysis.faults.locating import Sighting
+from clexplore.analysis.faults.from_simulator import Translator
+from clexplore.analysis.faults.sightings import Sighting
 from clexplore.analysis.simulator import (
     FLOODED,
     UNOPTIMISED,
@@ -77,9 +79,14 @@ class SimulatedCheck:
     """Every checker also sees bad accesses, divergence and division by zero."""
 
     def __init__(
-        self, checker: Checker, launch: Launch, suspects: Sequence[Shape], is_replay: bool
+        self,
+        checker: Checker,
+        launch: Launch,
+        suspects: Sequence[Shape],
+        is_replay: bool,
+        translator: Translator,
     ) -> None:
-        self.checker = checker
+        self.checker, self._translator = checker, translator
         self.done: dict[Shape, None] = {}
         self.sightings: list[Sighting] = []
         self.limit = ""
@@ -146,12 +153,16 @@ class SimulatedCheck:
         if self.checker == "uninitialized":
             program = traps.for_uninitialized(program)
         simulation = simulator.run(groups, max(seconds, 0.05), program, _REPORT_BYTES)
-        seen = [Sighting.of(r, simulation, self._buffers) for r in reports.parse(simulation.stderr)]
-        if self.is_shortened and any(s.report.kind == "access" and s.parameter for s in seen):
+        translate = partial(self._translator.sighting, simulation=simulation, buffers=self._buffers)
+        seen = list(filter(None, map(translate, reports.parse(simulation.stderr))))
+        is_short = any(
+            s.kind == "outside" and s.target.space != "local" and not s.target.line for s in seen
+        )
+        if self.is_shortened and is_short:
             self.limit = self._too_large  # What it did with the missing data means nothing.
             return
         # When Oclgrind gives up, its last words look like one more report.
-        self.sightings += [s for s in seen if s.report.kind != "other" or not simulation.failure]
+        self.sightings += [s for s in seen if s.kind != "other" or not simulation.failure]
         if simulation.failure or len(simulation.stderr) >= _REPORT_BYTES:
             self._end_with(simulation)
             return

@@ -23,6 +23,16 @@ KINDS = frozenset(
     }
 )
 
+REMEDIES = {
+    "uncoalesced": "Let get_global_id(0) step through neighbouring elements, "
+    "or reorder the data in a __local tile.",
+    "bank-conflict": "Pad each row by one element, or let neighbours use neighbouring elements.",
+    "divergent-branch": "Neighbours wait while others take the branch. Where the work under it "
+    "is heavy, give it to work-items that lie side by side.",
+    "divergent-loop": "Neighbours wait for the one that turns longest. Give work of like length "
+    "to work-items that lie side by side.",
+}
+
 _CPU_LANES = 8
 _LINES_NAMED = 2
 
@@ -138,21 +148,25 @@ def _spills(run: Run) -> Finding | None:
     )
 
 
+def wasteful(traffic: Traffic) -> list[Access]:
+    """The accesses that take several times the steps that they need."""
+    # A cache lets accesses that follow each other share segments, as for a struct's fields.
+    shared = {(buffer.name, buffer.space): buffer.excess for buffer in traffic.buffers}
+    return [
+        access
+        for access in traffic.accesses
+        if access.excess >= 3
+        and (access.space == "local" or shared[access.buffer, access.space] >= 2.5)
+    ]
+
+
 def costly(traffic: Traffic) -> list[Access]:
     """The accesses whose pattern wastes a real part of the model's cycles, worst first."""
 
     def waste(access: Access) -> int:
         return (access.steps - access.fewest_steps) * access.cycles_for_step
 
-    # A cache lets accesses that follow each other share segments, as for a struct's fields.
-    shared = {(buffer.name, buffer.space): buffer.excess for buffer in traffic.buffers}
-    odd = [
-        access
-        for access in traffic.accesses
-        if access.excess >= 3
-        and (access.space == "local" or shared[access.buffer, access.space] >= 2.5)
-    ]
-    enough = (traffic.model_cycles or 0) / 5
+    odd, enough = wasteful(traffic), (traffic.model_cycles or 0) / 5
     matter = {
         s
         for s in ("global", "constant", "local")
@@ -177,16 +191,13 @@ def _memory_patterns(traffic: Traffic) -> Iterator[Finding]:
                 f"{subject} has bank conflicts: {WARP} neighbouring work-items need {steps} passes "
                 f"where {fewest} would do (by a model of a GPU)."
             )
-            remedy = "Pad each row by one element, or let neighbours use neighbouring elements."
         else:
             kind = "uncoalesced"
             message = (
                 f"{subject} is uncoalesced: {WARP} neighbouring work-items touch {steps} segments "
                 f"of {SEGMENT_BYTES} bytes where {fewest} would do (by a model of a GPU)."
             )
-            remedy = (
-                "Let get_global_id(0) step through neighbouring elements, "
-                "or reorder the data in a __local tile."
-            )
         excerpts = (access.excerpt,) if access.excerpt else ()
-        yield Finding(kind, excerpts[0].line if excerpts else None, message, remedy, excerpts)
+        yield Finding(
+            kind, excerpts[0].line if excerpts else None, message, REMEDIES[kind], excerpts
+        )

@@ -25,13 +25,13 @@ def measure(subject: Subject) -> Roofline:
     if moved is None or computed is None:
         counted: Traffic = subject.view("traffic")
         if counted.flops is not None:
-            computed = computed or Amount(float(counted.flops), "simulator")
+            computed = computed or Amount(float(counted.flops), "counters")
         elif computed is None:
             wish = f"Give {spell('flops')}, since it could not be estimated."
             notes.append(f"{wish} {counted.unavailable}")
         if not (counted.unavailable or counted.uncounted):
             asked = (counted.read_bytes or 0) + (counted.written_bytes or 0)
-            moved = moved or Amount(float(asked), "simulator")
+            moved = moved or Amount(float(asked), "counters")
     moved = moved or Amount(float(_buffer_bytes(run, launch)), "buffers")
     types = [p.type for p in launch.signature.parameters if p.kind == "buffer"]
     is_double = any(isinstance(each, Number) and each.scalar == "double" for each in types)

@@ -13,6 +13,7 @@ from clexplore.views import svg
 from clexplore.views.blocks import Block, Facts, Gauge, Gauges, Message, Picture, Row, Stat, Stats
 
 _SOURCES = {
+    "counters": "counted as the source asks for them; an optimiser or a cache may spare some",
     "simulator": "estimated from what the source asks for, in the simulator",
     "buffers": "estimated from the buffers' sizes, as if each were read or written once",
 }

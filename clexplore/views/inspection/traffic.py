@@ -44,7 +44,7 @@ def blocks(run: Run, traffic: Traffic) -> Iterator[Block]:
             f"{wording.listing(traffic.uncounted[:8])}.",
         )
     if not traffic.accesses:
-        yield Message("note", "No traced work-item read or wrote a buffer or a __local variable.")
+        yield Message("note", "No work-item read or wrote a buffer or a __local variable.")
         return
     yield Row([_by_buffer(traffic), _by_line(traffic)])
     worst = costly(traffic)
@@ -79,10 +79,10 @@ def _stats(traffic: Traffic) -> Iterator[Stat]:
         yield Stat(f"global memory {label}", mark + wording.byte_size(amount or 0), each, True)
     if traffic.is_scaled:
         sample = f"from {traffic.sampled_items:,} of {traffic.total_items:,} work-items"
-        yield Stat("simulator's count", "scaled estimate", sample)
+        yield Stat("count", "scaled estimate", sample)
     else:
         everyone = f"all {wording.count(traffic.total_items, 'work-item')}"
-        yield Stat("simulator's count", "exact" if traffic.is_exact else "incomplete", everyone)
+        yield Stat("count", "exact" if traffic.is_exact else "incomplete", everyone)
     cycles = (traffic.model_cycles or 0) * WARP / traffic.total_items
     detail = f"for {WARP} work-items; lower is better"
     yield Stat("GPU model's cost", f"{wording.significant(cycles)} cycles", detail)

@@ -6,9 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import clexplore
-from clexplore.analysis.inspection import gpu_model, inspect
+from clexplore.analysis.inspection import gpu_model
 from clexplore.analysis.simulator import Simulator
-from clexplore.engine import runtimes
 from tests.analysis.inspection.kernels import kinds, matmul, transpose, vadd
 
 N = 64
@@ -44,12 +43,12 @@ def test_vector_add_reads_8n_and_writes_4n(cpu):
     assert "exact" in str(run) and "≈" not in str(run) and "model of a GPU" in str(run)
 
 
-def test_a_large_launch_is_scaled_and_its_short_last_group_does_not_skew_it(cpu):
+def test_a_large_launch_is_exact_without_oclgrind(cpu, monkeypatch):
+    monkeypatch.setenv("CLEXPLORE_SIMULATOR", "0")
     n = 1_000_001
-    run = vadd(cpu, n, inspect="traffic")
-    assert (run.traffic.read_bytes, run.traffic.written_bytes) == (8 * n, 4 * n)
-    assert run.traffic.is_scaled and not run.traffic.is_exact
-    assert "scaled estimate" in str(run) and "≈ 7.63 MiB" in str(run)
+    counted = vadd(cpu, n, inspect="traffic").traffic
+    assert (counted.read_bytes, counted.written_bytes) == (8 * n, 4 * n)
+    assert counted.is_exact and "even sample" in counted.notes[0]
 
 
 HIDDEN = {
@@ -226,26 +225,6 @@ def test_what_cannot_be_counted_is_named(simulator):
     assert "≥ 32 B" in str(run) and "could not be counted" in str(run)
 
 
-def test_source_that_the_simulator_rejects_is_unavailable(traffic, cpu):
-    counted = traffic("b[i] = __builtin_readcyclecounter();", device=cpu)
-    assert "could not be traced" in counted.unavailable
-    assert counted.read_bytes is None and counted.model_cycles is None
-
-
-def test_without_oclgrind_the_view_says_how_to_get_it(cpu, monkeypatch):
-    monkeypatch.setattr(runtimes, "_oclgrind_library", lambda: None)
-    run = vadd(cpu, 1000, inspect="traffic")
-    assert run.ok and run.traffic.read_bytes is None
-    assert "Not available" in str(run) and "install" in run.traffic.unavailable
-
-
-def test_the_runtimes_own_group_size_is_found_and_noted(cpu):
-    run = vadd(cpu, 512, local=None)
-    assert run.ndrange.local_size is None
-    counted = inspect(run, ["traffic"]).traffic
-    assert counted.read_bytes == 8 * 512 and "runtime picked" in counted.notes[0]
-
-
 @pytest.mark.parametrize(
     ("index", "segments", "fewest"),
     [
@@ -289,10 +268,9 @@ def test_a_cpu_is_shown_the_model_but_given_no_advice_from_it(cpu):
     assert "uncoalesced" in str(run) and "uncoalesced" not in kinds(run)
 
 
-def test_a_heavy_group_is_scaled_from_its_first_work_items(cpu):
-    n = 768
+def test_a_matmul_is_counted_in_every_work_item(cpu):
+    n = 256
     counted = matmul(cpu, n, 16, repeat=1, inspect="traffic").traffic
-    assert counted.sampled_items == 32
     assert (counted.read_bytes, counted.flops) == (8 * n**3 // 16, 2 * n**3)
 
 

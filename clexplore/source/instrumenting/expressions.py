@@ -1,0 +1,248 @@
+"""The type of each expression, and the way from an access down to the array that it is in.
+
+These types only say what kind of thing an expression is. Generated code leaves sizes and the
+types of its temporaries to the compiler.
+"""
+
+import re
+from dataclasses import dataclass
+
+from tree_sitter import Node
+
+from clexplore.source.instrumenting.unit import Unit, callee, running
+from clexplore.source.names import Type, Variable, child, operator, unbracketed
+from clexplore.source.parsing import text_of
+
+UNKNOWN, INT, FLOAT = Type("other"), Type.named("int"), Type.named("float")
+CONVERTS_POINTER = ("to_global", "to_local", "to_private")
+
+_NAMED_RESULT = re.compile(r"(?:convert|as)_([a-z]+\d*)(?:_sat)?(?:_rt[enpz])?")
+_VECTOR_LOAD = re.compile(r"vload(a?_half)?(\d*)")
+_INTEGER_RESULT = re.compile(r"get_\w+|any|all|printf|async_\w+|vec_step|\w+_group_(any|all)")
+_TEST = re.compile(r"is[a-z]+|signbit|ilogb")
+_SCALAR_RESULT = re.compile(r"dot|(fast_)?(length|distance)")
+_REAL_MACRO = re.compile(r"M_\w+|(FLT|DBL|HALF)_(MAX|MIN|EPSILON)|MAXFLOAT|HUGE_VALF?|INFINITY|NAN")
+_COMPARISONS = ("==", "!=", "<", ">", "<=", ">=", "&&", "||", "!")
+_PLACES = ("subscript_expression", "field_expression", "pointer_expression")
+_CONSTANT_PARTS = re.compile(
+    r"(binary|unary|cast|parenthesized|conditional|sizeof|alignof|offsetof|comma)_expression"
+    r"|\w+_literal|true|false|null|identifier"
+)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One step from an object to a part of it."""
+
+    whole: Type
+    member: str = ""
+    index: Node | None = None
+
+
+@dataclass(frozen=True)
+class Path:
+    """`p[i].m[j].x` has the root `p`, the index `i` and three steps."""
+
+    root: Node
+    is_pointer: bool
+    """The root points to the object, rather than being it."""
+    index: Node | None
+    steps: tuple[Step, ...]
+
+
+def lanes(swizzle: str, width: int) -> list[int]:
+    """The components that a name such as `xy` or `odd` picks."""
+    every = list(range(4 if width == 3 else width))
+    half = len(every) // 2
+    halves = {"lo": every[:half], "hi": every[half:], "even": every[::2], "odd": every[1::2]}
+    if swizzle in halves:
+        return halves[swizzle]
+    if swizzle[0] in "sS":
+        return [int(digit, 16) for digit in swizzle[1:]]
+    return [max("xyzw".find(letter), "rgba".find(letter)) for letter in swizzle]
+
+
+def _vector(like: Type, width: int | str) -> Type:
+    scalar = like.number.scalar if like.number else "int"
+    return Type.named(scalar + ("" if width == 1 else str(width)))
+
+
+def _common(kinds: list[Type]) -> Type:
+    """What the operands of arithmetic are converted to."""
+    order = ["integer", "other", "real", "struct", "pointer", "array"]
+    chief = max(kinds, key=lambda kind: (order.index(kind.kind), kind.width), default=INT)
+    if chief.kind == "array":
+        return Type("pointer", target=chief.target)
+    width = max((kind.width for kind in kinds), default=1)
+    return _vector(chief, width) if chief.number else chief
+
+
+class Typed(Unit):
+    _types: dict[int, Type] | None = None
+
+    def type(self, node: Node) -> Type:
+        if self._types is None:
+            self._types = {}
+            for function in self.functions:
+                # Parts come before wholes, so a long expression needs no deep recursion.
+                for each in reversed(function.nodes):
+                    self._types[each.id] = self._infer(each)
+        return self._types.get(node.id, UNKNOWN)
+
+    def _infer(self, node: Node) -> Type:
+        parts = node.named_children
+        match node.type:
+            case "identifier" | "number_literal" | "char_literal" | "true" | "false":
+                variable = self.variable(node)
+                return variable.type if variable else self._of_constant(self.code(node))
+            case "string_literal" | "concatenated_string":
+                return Type("array", target=Type.named("char")).placed("constant")
+            case "null":
+                return Type("pointer", target=UNKNOWN)
+            case "sizeof_expression" | "alignof_expression" | "offsetof_expression":
+                return INT
+            case "cast_expression" | "compound_literal_expression":
+                return self.casts[child(node, "type").id]
+            case "assignment_expression" | "update_expression":
+                return self.type(parts[0])
+            case "parenthesized_expression" | "comma_expression" | "expression_statement":
+                return self.type(parts[-1]) if parts else UNKNOWN
+            case "compound_statement":  # As an expression, it has its last statement's value.
+                return self.type(parts[-1]) if parts else UNKNOWN
+            case "conditional_expression":
+                return _common([self.type(part) for part in parts[-2:]])
+            case "binary_expression" | "unary_expression":
+                kinds = [self.type(part) for part in parts]
+                is_difference = len(kinds) == 2 and all(kind.target for kind in kinds)
+                if operator(node) in _COMPARISONS or is_difference:
+                    return _vector(INT, max(kind.width for kind in kinds))
+                return _common(kinds)
+            case "pointer_expression" if operator(node) == "&":
+                return Type("pointer", target=self.type(parts[0]))
+            case "pointer_expression" | "subscript_expression":
+                whole = self.type(parts[0])
+                if whole.width > 1:
+                    return _vector(whole, 1).placed(whole.space)
+                return whole.target or self.type(parts[-1]).target or UNKNOWN
+            case "field_expression":
+                return self._of_member(self._owner(node), text_of(child(node, "field")))
+            case "call_expression":
+                return self._of_call(callee(node), child(node, "arguments").named_children)
+        return UNKNOWN
+
+    @staticmethod
+    def _of_constant(text: str) -> Type:
+        if text[0] in ".0123456789":
+            marks = "pP" if text[:2] in ("0x", "0X") else ".eE"
+            return FLOAT if any(mark in text for mark in marks) else INT
+        return FLOAT if _REAL_MACRO.fullmatch(text) else INT
+
+    def _owner(self, member: Node) -> Type:
+        whole = self.type(child(member, "argument"))
+        return whole if operator(member) == "." else whole.target or UNKNOWN
+
+    @staticmethod
+    def _of_member(whole: Type, name: str) -> Type:
+        if whole.width > 1:
+            return _vector(whole, len(lanes(name, whole.width))).placed(whole.space)
+        return whole.fields.get(name, UNKNOWN).placed(whole.space)
+
+    def _of_call(self, name: str, arguments: list[Node]) -> Type:
+        kinds = [self.type(argument) for argument in arguments]
+        pointees = [kind.target for kind in kinds if kind.target]
+        if name in self.definitions:
+            return self.results[name]
+        if match := _NAMED_RESULT.fullmatch(name):
+            return Type.named(match[1])
+        if (match := _VECTOR_LOAD.fullmatch(name)) and pointees:
+            return _vector(FLOAT if match[1] else pointees[0], match[2])
+        if name.startswith("read_image"):
+            return _vector(INT if name[10:] in ("i", "ui") else FLOAT, 4)
+        if name in CONVERTS_POINTER and pointees:
+            return Type("pointer", target=pointees[0].placed(name[3:]))
+        if name.startswith("atom") and pointees:
+            return pointees[0]
+        if _INTEGER_RESULT.fullmatch(name):
+            return INT
+        numbers = [kind for kind in kinds if kind.kind in ("integer", "real")]
+        if name.startswith("shuffle") and numbers:
+            return _vector(numbers[0], numbers[-1].width)
+        common = _common(numbers[:2] if name == "select" else numbers)
+        if _TEST.fullmatch(name):
+            return _vector(INT, common.width)
+        return _vector(common, 1) if _SCALAR_RESULT.fullmatch(name) else common
+
+    def path(self, node: Node) -> Path:
+        steps: list[Step] = []
+        while (node := unbracketed(node)).type in _PLACES and operator(node) != "&":
+            inner, index = child(node, "argument"), node.child_by_field_name("index")
+            if index and self.type(index).target:  # As in `i[p]`.
+                inner, index = index, inner
+            whole = self.type(inner)
+            if node.type == "field_expression":
+                steps.insert(0, Step(self._owner(node), text_of(child(node, "field"))))
+            elif index and (whole.kind == "array" or whole.width > 1):
+                steps.insert(0, Step(whole, index=index))
+            else:
+                return Path(inner, True, index, tuple(steps))
+            if operator(node) == "->":
+                return Path(inner, True, None, tuple(steps))
+            node = inner
+        return Path(node, False, None, tuple(steps))
+
+    def is_access(self, node: Node) -> bool:
+        """Whether it names an element, what a pointer points to, or a shared variable."""
+        is_place = node.type in _PLACES and operator(node) != "&"
+        if not (is_place or self.variable(node)) or self.type(node).kind == "array":
+            return False
+        path = self.path(node)
+        variable = self.variable(path.root)
+        is_shared = bool(variable and variable.type.space in ("local", "global"))
+        return path.is_pointer or is_shared or any(step.index for step in path.steps)
+
+    def carrier(self, node: Node) -> tuple[Node, bool]:
+        """The part of a pointer expression that decides which array it points into.
+
+        That part is a pointer itself, or else (False) the array or variable that is meant.
+        """
+        while True:
+            node = unbracketed(node)
+            parts = node.named_children
+            is_address = node.type == "pointer_expression" and operator(node) == "&"
+            if is_address or self.type(node).kind == "array":
+                path = self.path(parts[0] if is_address else node)
+                if not path.is_pointer:
+                    return path.root, False
+                node = path.root
+            elif node.type == "binary_expression" and self.type(node).target:
+                node = parts[0] if self.type(parts[0]).target else parts[1]
+            elif node.type == "assignment_expression":
+                node = parts[0]
+            elif node.type in ("cast_expression", "comma_expression", "update_expression"):
+                node = parts[-1]
+            elif callee(node) in CONVERTS_POINTER:
+                node = child(node, "arguments").named_children[0]
+            else:
+                return node, True
+
+    def is_null(self, node: Node) -> bool:
+        while (node := unbracketed(node)).type == "cast_expression":
+            node = child(node, "value")
+        return self.code(node) in ("0", "NULL")
+
+    def is_constant(self, node: Node) -> bool:
+        """Such an expression may have to stay one, as for the size of an array."""
+        for each in running(node):
+            variable = self.variable(each)
+            if not _CONSTANT_PARTS.fullmatch(each.type) and callee(each) != "vec_step":
+                return False
+            if variable and not self._is_named_constant(variable, each):
+                return False
+        return True
+
+    def _is_named_constant(self, variable: Variable, use: Node) -> bool:
+        value = variable.initial_value
+        is_fixed = variable.type.is_const or variable.type.space == "constant"
+        if not (value and is_fixed and value.end_byte < use.start_byte):
+            return False
+        return self.is_constant(value)

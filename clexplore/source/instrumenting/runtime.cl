@@ -1,0 +1,106 @@
+// What every instrumented program starts with. A `$` stands for a reserved prefix.
+
+#if __OPENCL_C_VERSION__ >= 120
+#define $INLINE static inline __attribute__((always_inline))
+#define $APART static __attribute__((noinline))
+#else
+#define $INLINE __attribute__((always_inline))
+#define $APART __attribute__((noinline))
+#endif
+
+// A pointer's number changes on a GPU when it becomes generic, so all are made so if they can be.
+#define $ADDRESS_IN(space) $INLINE __attribute__((overloadable)) \
+    ulong $address(const volatile space void *pointer) { return (ulong)pointer; }
+$ADDRESS_IN(__constant)
+#if __OPENCL_C_VERSION__ == 200 || defined(__opencl_c_generic_address_space)
+$ADDRESS_IN()
+#else
+$ADDRESS_IN(__global)
+$ADDRESS_IN(__local)
+$ADDRESS_IN(__private)
+#endif
+
+enum { $ANY, $PRIVATE, $GLOBAL, $CONSTANT, $LOCAL };
+enum { $NULL, $LOST, $NAMELESS };
+
+// The array that a pointer was derived from. It travels beside the pointer, so an access that
+// lands in the next array is still known to be outside its own.
+typedef struct {
+    ulong base, size;
+    long cell;
+    uint id, space, grain, is_unset;
+} $Array;
+
+typedef struct {
+    $Array arrays[$ARRAYS], returned;
+    ulong group;
+    uint item;
+    $FIELDS
+} $Context;
+#define $CONTEXT __private $Context *$context
+
+$INLINE $Array $array(uint id, uint space, ulong base, ulong size) {
+    $Array array = {base, size, 0, id, space, 0, 0};
+    return array;
+}
+
+// For a pointer that was read from memory or made from a number: the array that it is in, or
+// else the nearest.
+$INLINE void $nearer(__private $Array *best, __private ulong *distance, $Array array, uint space,
+                     ulong address) {
+    ulong offset = address - array.base;
+    ulong own = offset < array.size ? 0 : min(offset - array.size + 1, array.base - address);
+    if (array.id && (space == $ANY || space == array.space) && own < *distance) {
+        *best = array;
+        *distance = own;
+    }
+}
+
+$INLINE $Array $found($CONTEXT, $Array array, uint space, ulong address) {
+#if $FINDS
+    if (array.id == $LOST) {
+        ulong distance = ULONG_MAX;
+        array = $array($NULL, $ANY, 0, 0);
+#define $TRY(id) $nearer(&array, &distance, $context->arrays[id], space, address);
+        if (address) { $EACH_ARRAY($TRY) }
+    }
+#endif
+    return array;
+}
+
+#if $FINDS
+#define $REMEMBER(id, array) $context->arrays[id] = array
+#else
+#define $REMEMBER(id, array)
+#endif
+
+$INLINE uint $group_size(void) { return get_local_size(0) * get_local_size(1) * get_local_size(2); }
+
+// A launch may be made in pieces, cut along one axis. These give the ids of the whole. (Groups
+// that returned at once would put every barrier under a test, which PoCL miscompiles.)
+$INLINE size_t $get_group_id($CONTEXT, uint d) {
+    return get_group_id(d) + (d == $context->axis ? $context->skipped : 0);
+}
+$INLINE size_t $get_global_id($CONTEXT, uint d) {
+    return get_global_id(d) + (d == $context->axis ? $context->skipped * $context->width : 0);
+}
+$INLINE size_t $get_global_size($CONTEXT, uint d) {
+    return d == $context->axis ? $context->whole_size : get_global_size(d);
+}
+$INLINE size_t $get_num_groups($CONTEXT, uint d) {
+    return d == $context->axis ? ($context->whole_size - 1) / $context->width + 1 : get_num_groups(d);
+}
+$INLINE size_t $get_global_linear_id($CONTEXT) {
+    size_t id = 0;
+    for (int d = 2; d >= 0; d--)
+        id = id * $get_global_size($context, d) + $get_global_id($context, d) - get_global_offset(d);
+    return id;
+}
+
+// The axis is the last that has several groups, so its count of them is never needed here.
+$INLINE void $start($CONTEXT) {
+    $context->item = get_local_id(0) +
+        get_local_size(0) * (get_local_id(1) + get_local_size(1) * get_local_id(2));
+    $context->group = $get_group_id($context, 0) + get_num_groups(0) *
+        ($get_group_id($context, 1) + get_num_groups(1) * $get_group_id($context, 2));
+}

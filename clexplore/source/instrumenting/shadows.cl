@@ -1,0 +1,127 @@
+// Finds races and unset elements. Each cell of up to 4 bytes has one word of shadow, which sums
+// up all accesses to it so far, so what is found does not depend on their order:
+//
+//   NOW      the kinds of access since the group's last barrier, and whether MANY made them
+//   EVER     the kinds in all, and whether several GROUPS made them
+//   SET      it holds a value
+//   a slice of the last value written, since writers that agree do not race
+//   the epoch, which counts barriers; and a witness: a site and a work-item
+//
+// A read just before an atomic that tests the value again has no kind, so only writes clash with it.
+
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+
+enum { $READ = 1, $WRITE = 2, $ATOMIC = 4, $NOW = 7, $MANY = 8, $EVER = 0x70, $GROUPS = 0x80 };
+enum { $SET = 0x100, $CLASHES = $MANY };
+enum { $KEEPS, $SETS, $CLEARS };
+
+#define $MASK(first, end) ((1UL << (end)) - (1UL << (first)))
+#define $SITE_MASK $MASK($SITE_AT, $VALUE_AT)
+#define $VALUE_MASK $MASK($VALUE_AT, $EPOCH_AT)
+#define $EPOCH_MASK $MASK($EPOCH_AT, $WHO_AT)
+#define $WITNESS_MASK ($SITE_MASK | ~0UL << $WHO_AT)
+
+$INLINE bool $is_foreign(ulong old, ulong mine) {
+    return (old & $GROUPS) || (old ^ mine) >> ($WHO_AT + $ITEM_BITS);
+}
+
+$INLINE uint $rank(uint kinds) { return kinds & $WRITE ? 8 : kinds; }
+
+$INLINE ulong $next(ulong old, ulong mine, uint sets) {
+    uint kinds = mine & $NOW;
+    ulong set = sets == $KEEPS ? old & $SET : sets == $SETS ? $SET : 0;
+    if (!(old & $SITE_MASK)) return mine | kinds << 4 | set;
+    ulong next = (old & ~(ulong)$SET) | set | kinds << 4 | kinds;
+    bool is_foreign = $is_foreign(old, mine);
+    bool is_later = !is_foreign && ((old ^ mine) & $EPOCH_MASK);
+    if (is_later) next = (next & ($EVER | $SET | $VALUE_MASK)) | (mine & ~$VALUE_MASK);
+    else if (is_foreign) next |= $GROUPS;
+    else if ((old ^ mine) >> $WHO_AT) next |= $MANY;
+    if ($rank(kinds) > $rank(old & $NOW)) next = (next & ~$WITNESS_MASK) | (mine & $WITNESS_MASK);
+    if (kinds & $WRITE) {
+        // A cell that has held two values can be raced on by a write of either.
+        if ((old & $WRITE << 4) && ((old ^ mine) & $VALUE_MASK))
+            next |= $READ << 4 | (!is_later && (old & $WRITE) ? $READ : 0);
+        next = (next & ~$VALUE_MASK) | (mine & $VALUE_MASK);
+    }
+    return next;
+}
+
+// The old word, with CLASHES set if it is a race, and then the others' kinds in place of NOW.
+$INLINE ulong $verdict(volatile __global uint *counts, ulong old, ulong mine) {
+    ulong quiet = old & ~(ulong)($CLASHES | $NOW);
+    bool is_foreign = $is_foreign(old, mine);
+    bool is_beside = !((old ^ mine) & $EPOCH_MASK) && ((old & $MANY) || (old ^ mine) >> $WHO_AT);
+    if (!(old & $SITE_MASK) || !(is_foreign || is_beside)) return quiet;
+    uint kinds = mine & $NOW, seen = (is_foreign ? old >> 4 : old) & $NOW, both = kinds | seen;
+    if (kinds == $WRITE && seen == $WRITE && !((old ^ mine) & $VALUE_MASK)) {
+        if (!counts[$EXCUSED]) counts[$EXCUSED] = 1;
+        return quiet;
+    }
+    bool clashes = (both & $WRITE) || (kinds && seen && both == ($READ | $ATOMIC));
+    return clashes ? quiet | $CLASHES | seen : quiet;
+}
+
+// No work-item waits for another here: an exchange only fails when someone else's succeeded.
+#define $UPDATE_IN(space, name) \
+    $APART ulong name(volatile __global uint *counts, volatile space ulong *cell, ulong old, \
+                      ulong mine, uint sets) { \
+        for (;;) { \
+            ulong next = $next(old, mine, sets); \
+            ulong seen = next == old ? old : atom_cmpxchg(cell, old, next); \
+            if (seen == old) return $verdict(counts, old, mine); \
+            old = seen; \
+        } \
+    }
+$UPDATE_IN(__global, $update_global)
+$UPDATE_IN(__local, $update_local)
+
+// Notes an access. Returns whether it met an unset cell; if `is_lenient`, only such cells.
+$INLINE bool $touch($CONTEXT, uint site, $Array array, ulong address, ulong size, uint kinds,
+                    __private const uchar *stored, uint sets, bool is_group, bool is_lenient) {
+    bool has_set = false, has_unset = false;
+    if (!array.grain) return false;
+    bool is_local = array.space == $LOCAL, is_passive = sets == $KEEPS && !(kinds & $WRITE);
+    ulong offset = address - array.base;
+    ulong epoch = (ulong)(is_local ? $context->local_epoch : $context->global_epoch) << $EPOCH_AT;
+    ulong item = is_group ? (1 << $ITEM_BITS) - 1 : $RACING_ITEM;
+    ulong mine = ($context->group << $ITEM_BITS | item) << $WHO_AT | (epoch & $EPOCH_MASK) |
+        (ulong)site << $SITE_AT | kinds;
+    for (uint at = 0; at < size; at += array.grain) {
+        ulong cell = array.cell + (offset + at) / array.grain, old;
+        uint value = 0;
+        for (uint byte = 0; stored && byte < array.grain; byte++)
+            value |= (uint)stored[at + byte] << 8 * byte;
+        // Each pass compares another slice. The first is folded, since that tells most apart.
+        value = $context->slice ? value >> $context->slice
+            : value ^ ((value >> ($EPOCH_AT - $VALUE_AT)) * 2654435761u >> 16);
+        ulong own = mine | ((ulong)value << $VALUE_AT & $VALUE_MASK);
+        if (is_local) {
+            if (cell >= $context->local_cells) continue;
+            old = $context->local_shadow[cell];
+            if (is_passive && (old & ($NOW | $MANY | $EPOCH_MASK)) ==
+                                  ((mine & ($NOW | $EPOCH_MASK)) | $MANY)) old &= $SET;
+            else old = $update_local($context->counts, $context->local_shadow + cell, old, own, sets);
+        } else {
+            if (cell >= $context->cells) continue;
+            old = $context->shadow[cell];
+            if (is_passive && (old & ($EVER | $GROUPS)) == (kinds << 4 | $GROUPS)) old &= $SET;
+            else old = $update_global($context->counts, $context->shadow + cell, old, own, sets);
+        }
+        if (__builtin_expect(old & $CLASHES, 0))
+            $report($context, site, $RACE, array.id, offset + at, array.size, old);
+        has_set |= (old & $SET) != 0;
+        has_unset |= !(old & $SET);
+    }
+    return array.is_unset && has_unset && !(is_lenient && has_set);
+}
+
+// Gives a local array its part of the shadow, and tells the host if this pass holds too little.
+$INLINE void $allot($CONTEXT, uint id, uint grain) {
+    $context->arrays[id].grain = grain;
+    $context->arrays[id].is_unset = true;
+    $context->arrays[id].cell = $context->next_cell;
+    $context->next_cell += ($context->arrays[id].size + grain - 1) / grain;
+    if ($context->next_cell > (long)$context->local_cells && $context->item == 0)
+        atomic_max($context->counts + $LOCAL_LEFT, $context->next_cell - $context->local_cells);
+}

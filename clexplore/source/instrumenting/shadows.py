@@ -1,0 +1,221 @@
+"""Adds shadow memory to a guarded kernel, to find races and reads of what was never set."""
+
+import math
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from tree_sitter import Node
+
+from clexplore.model.ndrange import NDRange
+from clexplore.source.instrumenting.accesses import Access
+from clexplore.source.instrumenting.expressions import Typed
+from clexplore.source.instrumenting.flow import Flow
+from clexplore.source.instrumenting.guards import Guarded
+from clexplore.source.instrumenting.unit import callee
+from clexplore.source.names import Type, Variable, child
+
+READ, WRITE, ATOMIC, GROUPS, SET = 1, 2, 4, 0x80, 0x100
+CELL_BYTES = 8
+"""Of shadow, for up to 4 bytes of an array."""
+
+_SITE_AT = 9
+_KINDS = {"read": READ, "write": WRITE, "update": READ | WRITE, "atomic": ATOMIC}
+_TESTS_AGAIN = re.compile(r"atom\w*(cmpxchg|compare_exchange|min|max)\w*")
+_PEEK_LINES = 8
+_SETTING_ATOMICS = ("store", "xchg", "exchange", "flag_clear")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where each field of a shadow word starts."""
+
+    site: int
+    value: int
+    epoch: int
+    who: int
+
+    @property
+    def slices(self) -> range:
+        """The shifts at which to compare written values, to have compared all of them."""
+        return range(0, 32, self.epoch - self.value)
+
+
+def _smallest_bytes(kind: Type) -> int:
+    if kind.kind == "struct":
+        return min(map(_smallest_bytes, kind.fields.values()), default=1)
+    if kind.kind == "array" and kind.target:
+        return _smallest_bytes(kind.target)
+    if kind.number:
+        return min(kind.number.dtype.base.itemsize, 4)
+    return 4 if kind.kind == "pointer" else 1
+
+
+class Shadowed(Guarded):
+    """`shared` has the names of the arguments behind each buffer, and `unset` those of some."""
+
+    runtime = (*Guarded.runtime, "shadows.cl")
+
+    def __init__(
+        self,
+        unit: Typed,
+        flow: Flow,
+        ndrange: NDRange,
+        shared: Sequence[Collection[str]],
+        unset: Collection[str],
+    ) -> None:
+        super().__init__(unit, flow, ndrange)
+        self._shared, self._unset = shared, unset
+        self._who_bits = max(math.prod(ndrange.num_groups or ()).bit_length() + self.item_bits, 23)
+        self._grains: dict[Variable, int] = {}
+        self._written: set[Variable] = set()
+        self._taint = ""
+        """While the right side of a store to local memory is rewritten, its flag's name."""
+        self._tainted: set[str] = set()
+        self._has_sub_groups = False
+        self.has_local = any(self.space_of(array) == "local" for array in self.arrays)
+        self.pass_in("__global ulong *shadow", "long cells", "long slice")
+        self.fields.append("long next_cell;")
+        if self.has_local:
+            self.pass_in("__local ulong *local_shadow", "long local_cells")
+            self.parameters.append("long $local_start")
+        else:
+            self.fields.append("__local ulong *local_shadow; long local_cells;")
+
+    @property
+    def layout(self) -> Layout:
+        value, who = _SITE_AT + len(self.sites).bit_length(), 64 - self._who_bits
+        has_epochs = self.flow.synchronises(self.unit.kernel.body)
+        return Layout(_SITE_AT, value, min(value + (8 if has_epochs else 16), who), who)
+
+    def grain(self, names: Collection[str]) -> int:
+        """The bytes of a buffer that share a cell; 0 if it needs no shadow."""
+        arrays = [a for a in self.unit.kernel.parameters if a.name in names]
+        if self._written.isdisjoint(arrays) and not any(name in self._unset for name in names):
+            return 0
+        return min(self._grains.get(array, 4) for array in arrays)
+
+    def constants(self) -> dict[str, int | str]:
+        layout, grains = self.layout, {}
+        for array, number in self.arrays.items():
+            names = next((each for each in self._shared if array.name in each), ())
+            is_local = self.space_of(array) == "local"
+            grains[f"GRAIN_{number}"] = (
+                self._grains.get(array, 4) if is_local else self.grain(names)
+            )
+        # Sub-groups have barriers of their own, so each then counts as one work-item.
+        item = "get_sub_group_id() * get_max_sub_group_size()"
+        return {
+            **super().constants(),
+            **grains,
+            "SITE_AT": layout.site,
+            "VALUE_AT": layout.value,
+            "EPOCH_AT": layout.epoch,
+            "WHO_AT": layout.who,
+            "RACING_ITEM": item if self._has_sub_groups else "$context->item",
+        }
+
+    def prologue(self) -> str:
+        if not self.has_local:
+            return super().prologue()
+        return (
+            f"{super().prologue()} $context->next_cell = -$local_start; "
+            "for (uint $at = $context->item; $at < $local_cells; $at += $group_size()) "
+            "$local_shadow[$at] = 0; barrier(CLK_LOCAL_MEM_FENCE);"
+        )
+
+    def epilogue(self) -> str:
+        return (
+            f"{super().epilogue()} if ((ulong)max($context->local_epoch, $context->global_epoch) "
+            ">> ($WHO_AT - $EPOCH_AT)) $counts[$MANY_BARRIERS] = 1;"
+        )
+
+    def described(self, variable: Variable) -> str:
+        number = self.arrays[variable]
+        if self.space_of(variable) == "local":
+            return f"$allot($context, {number}, $GRAIN_{number});"
+        self.parameters.append(f"long $cell_{variable.name}")
+        array = f"$context->arrays[{number}]"
+        return (
+            f"{array}.cell = $cell_{variable.name}; {array}.grain = $GRAIN_{number}; "
+            f"{array}.is_unset = {int(variable.name in self._unset)};"
+        )
+
+    def assigned(self, assignment: Node, value: Node) -> str:
+        """A copy of an unset value into local memory is no fault until something uses it."""
+        if self.unit.type(assignment).space != "local" or not self.is_dropped(assignment):
+            return self.value(value)
+        outer, self._taint = self._taint, self._flag_of(assignment)
+        text, flag, self._taint = self.value(value), self._taint, outer
+        if flag not in self._tainted:
+            return text
+        self.temporary(f"bool {flag};")
+        return f"({flag} = false, {text})"
+
+    @staticmethod
+    def _flag_of(assignment: Node) -> str:
+        return f"$tainted_{assignment.start_byte}_{assignment.end_byte}"
+
+    def record(self, access: Access) -> str:
+        site = self.sites[access.site]
+        arrays = [array for array in site.arrays if self.space_of(array) in ("global", "local")]
+        if not arrays:
+            return ""
+        is_packed = bool(re.search(r"packed|pragma pack", self.unit.text)) and access.pointer
+        grain = 1 if is_packed else _smallest_bytes(access.type)
+        for array in arrays:
+            self._grains[array] = min(self._grains.get(array, 4), grain)
+            if access.kind != "read":
+                self._written.add(array)
+            is_static = not array.is_parameter and self.space_of(array) == "global"
+            if is_static and access.kind != "read":
+                self.gap(access.node, f"races on `{array.name}`, which is no argument")
+        return " ".join(self._touch(access, number) for number in range(len(access.parts)))
+
+    def _touch(self, access: Access, number: int) -> str:
+        site, part, kinds = access.site, access.parts[number], _KINDS[access.kind]
+        is_local = self.sites[site].space == "local"
+        stored = f"(__private const uchar *)&{access.stored} + {number} * {part.size}"
+        if access.kind == "write" and not access.stored:
+            kinds |= READ  # With its value unknown, it cannot be excused as the same.
+        elif access.verb == "load" or (access.kind == "read" and self._is_peek(access)):
+            kinds = 0
+        is_setting = access.kind == "write" or access.verb in _SETTING_ATOMICS
+        sets = "$SETS" if is_setting else "$KEEPS"
+        if access.kind != "read" and (flag := self._flag_of(access.node)) in self._tainted:
+            sets = f"({flag} ? $CLEARS : {sets})"
+        is_three = access.kind == "read" and access.type.width == 3 and len(access.parts) == 1
+        touch = (
+            f"$touch($context, {site}, {access.array}, {part.address}, "
+            f"{part.size}{' / 4 * 3' if is_three else ''}, {kinds}, "
+            f"{stored if access.stored else 0}, {sets}, {int(access.verb == 'copy')}, "
+            f"{int(access.type.kind == 'struct')})"
+        )
+        is_kept_in = is_local and access.kind != "read" and self.is_dropped(access.node)
+        if is_setting or is_kept_in:
+            return f"{touch};"
+        if is_local and self._taint:
+            self._tainted.add(self._taint)
+            return f"{self._taint} |= {touch};"
+        array = access.array
+        return (
+            f"if ({touch}) $report($context, {site}, $UNSET, {array}.id, "
+            f"{part.address} - {array}.base, {array}.size, 0);"
+        )
+
+    def _is_peek(self, access: Access) -> bool:
+        """A plain read just before an atomic that tests the value again. It may be stale."""
+        unit, line = self.unit, self.sites[access.site].line
+        own = set(self.sites[access.site].arrays)
+        for node in self.function.nodes:
+            if _TESTS_AGAIN.fullmatch(callee(node)) and 0 <= unit.line(node) - line <= _PEEK_LINES:
+                pointer = child(node, "arguments").named_children[0]
+                if own & self.flow.arrays(pointer) or None in self.flow.arrays(pointer):
+                    return True
+        return False
+
+    def call(self, node: Node, arguments: list[Node]) -> str:
+        if callee(node) == "sub_group_barrier":
+            self._has_sub_groups = True
+            self.gap(node, "races within a sub-group, which sub_group_barrier may order")
+        return super().call(node, arguments)
