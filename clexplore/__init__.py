@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from clexplore.model.run import Run
     from clexplore.model.sweep import Sweep
     from clexplore.pipelines.arrays import DeviceArray, empty, queue, to_device, zeros, zeros_like
+    from clexplore.profiling.result import Profile, profile
     from clexplore.storage.results import load
 
 __version__ = "0.1.0"
@@ -42,6 +43,7 @@ __all__ = [
     "LaunchError",
     "OptionError",
     "Pipeline",
+    "Profile",
     "Run",
     "Sweep",
     "compare",
@@ -49,6 +51,7 @@ __all__ = [
     "empty",
     "load",
     "pipeline",
+    "profile",
     "queue",
     "to_device",
     "zeros",
@@ -64,11 +67,13 @@ _LAZY = {
     "Device": "model.device",
     "Finding": "model.findings",
     "Kernel": "kernel",
+    "Profile": "profiling.result",
     "Run": "model.run",
     "Sweep": "model.sweep",
     "compare": "evaluation.compare",
     "devices": "engine.discovery",
     "load": "storage.results",
+    "profile": "profiling.result",
 }
 
 

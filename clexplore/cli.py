@@ -50,6 +50,7 @@ def _parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=purpose, description=purpose.capitalize() + ".")
 
     command("run", "build, launch, verify and time a kernel from a file")
+    command("profile", "run a pyopencl program, and say where its time went")
     for name, purpose in (
         ("devices", "list the devices and their limits"),
         ("doctor", "say what works, and how to mend what does not"),
@@ -77,10 +78,15 @@ def _spell_in_ascii(error: UnicodeError) -> tuple[str, int]:
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     codecs.register_error("clexplore.ascii", _spell_in_ascii)
-    for stream in (sys.stdout, sys.stderr):
+    # A profiled script's output stays as it is.
+    for stream in (sys.stderr,) if words[:1] == ["profile"] else (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="clexplore.ascii")
     try:
+        if words[:1] == ["profile"]:
+            from clexplore.profiling import script
+
+            return script.main(words[1:])
         # Values of `run` are expressions, which argparse would take for flags.
         status = _run(words[1:]) if words[:1] == ["run"] else _other(words)
         sys.stdout.flush()

@@ -19,7 +19,7 @@ _WORTH_TELLING = 0.1
 
 def advise(trace: Trace, schedule: Schedule) -> Iterator[Finding]:
     if not schedule.device.is_simulator:
-        found = launch_bound(trace), _read_backs(trace), _could_overlap(trace, schedule)
+        found = launch_bound(trace), read_backs(trace), _could_overlap(trace, schedule)
         yield from filter(None, found)
 
 
@@ -51,7 +51,7 @@ def _between_launches(trace: Trace, kind: str) -> Array:
     return np.extract((places > trace.launches[0]) & (places < trace.launches[-1]), places)
 
 
-def _read_backs(trace: Trace) -> Finding | None:
+def read_backs(trace: Trace) -> Finding | None:
     launches, reads = trace.launches, _between_launches(trace, "download")
     following = np.unique(np.searchsorted(launches, reads))
     if len(following) < _FEWEST_LAUNCHES / 2:

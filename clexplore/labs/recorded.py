@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 from markupsafe import Markup
 
@@ -41,7 +42,7 @@ def recording(topic: str, name: str) -> Run | Sweep:
         raise OptionError(
             f"nothing was recorded as {topic}.{name}.", f"There are {wording.listing(known)}."
         )
-    return load(path)
+    return cast("Run | Sweep", load(path))
 
 
 def beside(topic: str, **own: Run | Sweep) -> "SideBySide":

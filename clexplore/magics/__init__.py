@@ -2,7 +2,14 @@
 
 from typing import Any
 
-from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
+from IPython.core.magic import (
+    Magics,
+    cell_magic,
+    line_cell_magic,
+    line_magic,
+    magics_class,
+    no_var_expand,
+)
 
 from clexplore.cell.help import help_text
 from clexplore.magics.completion import matcher
@@ -51,6 +58,24 @@ class ClexploreMagics(Magics):
         self.session.clkernel(line, cell and above + cell)
 
     clkernel.__doc__ = _CLKERNEL_HELP
+
+    @no_var_expand
+    @cell_magic
+    def clprofile(self, line: str, cell: str) -> Any:
+        """Run a cell of Python that uses pyopencl, and say where its time went.
+
+            %%clprofile --as prof
+            my_solver(queue, data)
+
+        --as NAME            Keep the profile: prof.steps[0].run(), .check(), .explore(), .cell().
+        --keep NAME[:INDEX]  Which launches keep their data: those of a kernel, one of them, all or
+                             none. By default the first of each kernel. May be repeated.
+        --keep-limit MIB     The most data to keep; 512 by default.
+        --quiet              Show no report.
+        """
+        from clexplore.magics.profiling import clprofile
+
+        return clprofile(self.shell, line, cell)
 
     @no_var_expand
     @line_magic

@@ -55,7 +55,10 @@ class Timing:
         return found
 
 
-EventKind = Literal["upload", "kernel", "download", "copy", "fill"]
+EventKind = Literal[
+    "upload", "kernel", "download", "copy", "fill", "map", "build", "wait", "profiling"
+]
+"""Only a profile has the last four."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import math
 import zlib
 from functools import cache, partial
 from pathlib import Path
-from typing import IO, Any, get_origin, get_type_hints
+from typing import IO, TYPE_CHECKING, Any, get_origin, get_type_hints
 
 import cattrs
 import numpy as np
@@ -16,13 +16,18 @@ import numpy as np
 import clexplore
 from clexplore.model.errors import OptionError
 from clexplore.model.files import full_path, write_atomically
+from clexplore.model.recording import Recording
 from clexplore.model.run import Outputs, Run
 from clexplore.model.sweep import Row, Sweep
 from clexplore.model.types import Array
 from clexplore.storage import schema
 from clexplore.storage.schema import FORMAT
 
-_KINDS: dict[str, type[Run] | type[Sweep]] = {"run": Run, "sweep": Sweep}
+if TYPE_CHECKING:
+    from clexplore.profiling.result import Profile
+
+Stored = Run | Sweep | Recording
+_KINDS: dict[str, type[Stored]] = {"run": Run, "sweep": Sweep, "profile": Recording}
 _PLAIN: dict[type, tuple[type, ...]] = {
     bool: (bool, int),
     int: (int, float),
@@ -124,15 +129,18 @@ def _with_outputs(run: Run, keep_all: bool) -> Run:
     return dataclasses.replace(run, outputs=Outputs({name: run.outputs[name] for name in names}))
 
 
-def to_data(result: Run | Sweep, outputs: bool = False) -> dict[str, Any]:
+def to_data(result: Stored, outputs: bool = False) -> dict[str, Any]:
     if isinstance(result, Run):
         result = _with_outputs(result, outputs)
+    elif isinstance(result, Recording):
+        if result.kept and not outputs:
+            result = dataclasses.replace(result, kept=(), is_data_left_out=True)
     elif result.first:
         result = dataclasses.replace(result, first=_with_outputs(result.first, outputs))
     return {
         "clexplore_format": FORMAT,
         "written_by": f"clexplore {clexplore.__version__}",
-        "kind": type(result).__name__.lower(),
+        "kind": next(name for name, kind in _KINDS.items() if isinstance(result, kind)),
         **_converter().unstructure(result),
         **({"best": result.best and result.best.params} if isinstance(result, Sweep) else {}),
     }
@@ -142,11 +150,17 @@ def to_json(data: Any, indent: int | None = None) -> str:
     return json.dumps(_finite(data), indent=indent, allow_nan=False)
 
 
-def save(result: Run | Sweep, path: str | Path, *, outputs: bool = False) -> None:
+def save(result: Stored, path: str | Path, *, outputs: bool = False) -> None:
     write_atomically(path, to_json(to_data(result, outputs)) + "\n")
 
 
-def load(path: str | Path | IO[Any]) -> Run | Sweep:
+def _as_profile(recording: Recording) -> "Profile":
+    from clexplore.profiling.result import Profile
+
+    return Profile(recording)
+
+
+def load(path: str | Path | IO[Any]) -> "Run | Sweep | Profile":
     """Open a result that `save` wrote. It draws and compares without any device."""
     try:
         data = json.loads(path.read() if hasattr(path, "read") else full_path(path).read_bytes())
@@ -163,7 +177,8 @@ def load(path: str | Path | IO[Any]) -> Run | Sweep:
             "Upgrade clexplore to open it.",
         )
     try:
-        result = _converter().structure(data, _KINDS[data["kind"]])
+        stored: Stored = _converter().structure(data, _KINDS[data["kind"]])
+        result = _as_profile(stored) if isinstance(stored, Recording) else stored
         result._repr_html_()  # Values of the right types may still not fit together.
         return result
     except Exception as error:

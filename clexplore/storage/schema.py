@@ -17,7 +17,9 @@ from clexplore.model import (
     trace,
 )
 from clexplore.model.device import Device
+from clexplore.model.launch import ImageFormat, Sampler
 from clexplore.model.ndrange import NDRange
+from clexplore.model.recording import KeptArgument, KeptLaunch, KernelSource, Recording
 from clexplore.model.run import Run
 
 FORMAT = 1
@@ -43,6 +45,13 @@ KEYS: dict[type, str] = {
     timing.Work: "bytes flops",
     trace.Trace: "activities which start_ns end_ns",
     trace.Activity: "kind name queue ndrange nbytes origin",
+    Recording: """title wall_ns trace devices findings cautions kept unkept limit_bytes error
+        is_data_left_out in_flags""",
+    KeptLaunch: "step source ndrange arguments data",
+    KernelSource: "name text options folder pasted",
+    KeptArgument: "kind place offset nbytes image sampler",
+    ImageFormat: "order channel_type size",
+    Sampler: "normalized addressing filter",
     findings.Finding: "kind line message remedy excerpts step",
     findings.Difference: "index got expected",
     findings.Verification: """subject passed message wrong shape differences where only_unwritten
@@ -83,6 +92,7 @@ DERIVED: dict[type, tuple[str, ...]] = {
     Run: ("ok",),
     sweep.Sweep: ("ok",),
     NDRange: ("num_groups",),
+    Recording: ("shares", "kernels", "transfers"),
 }
 """Written for other readers of the JSON, and ignored on the way back."""
 

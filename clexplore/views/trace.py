@@ -17,20 +17,35 @@ _WIDTH, _LANE = 820, 26
 _MOST_BARS = 300
 _CLOSE_UP_STEPS, _ROWS_SHOWN = 24, 12
 _KERNEL_COLOURS = (svg.ORANGE, svg.GREEN, svg.RED, "#b8a800", "#8c6d31")
-_OTHER_COLOURS = {"upload": svg.BLUE, "download": svg.SKY, "copy": svg.PURPLE}
+_OTHER_COLOURS = {
+    "upload": svg.BLUE,
+    "download": svg.SKY,
+    "copy": svg.PURPLE,
+    "fill": "#4fb3a9",
+    "map": "#5c7a99",
+    "build": "#7d68c4",
+    "wait": "#c4c4c4",
+    "profiling": "#e8c9a0",
+}
 _GREY = "#999"
 
 
 def pictures(
-    trace: Trace, lane_names: Mapping[int, str] | None = None, title: str = "Steps on each queue"
+    trace: Trace,
+    lane_names: Mapping[int, str] | None = None,
+    title: str = "Steps on each queue",
+    whole_ns: int = 0,
 ) -> list[Block]:
-    """The whole trace; and, where single steps are too small to see, a close-up of its middle."""
+    """The whole trace; and, where single steps are too small to see, a close-up of its middle.
+
+    The time axis runs from 0 to `whole_ns` if that is given, and else over the steps alone.
+    """
     if not len(trace):
         return []
     queues = sorted({each.queue for each in trace.activities})
     lanes = {queue: (lane_names or {}).get(queue, f"queue {queue}") for queue in queues}
     draw = partial(_lanes, trace, lanes)
-    found: list[Block] = [Picture(partial(draw, np.arange(len(trace)), title))]
+    found: list[Block] = [Picture(partial(draw, np.arange(len(trace)), title, whole_ns))]
     if len(trace) > 3 * _CLOSE_UP_STEPS:
         middle = np.arange(_CLOSE_UP_STEPS) + len(trace) // 2
         first = int(np.searchsorted(trace.launches, middle[0]))
@@ -82,13 +97,19 @@ def _label(activity: Activity, colours: Mapping[str, str]) -> str:
 
 
 def _lanes(
-    trace: Trace, lanes: Mapping[int, str], places: Array, title: str, legend: bool = True
+    trace: Trace,
+    lanes: Mapping[int, str],
+    places: Array,
+    title: str,
+    whole_ns: int = 0,
+    legend: bool = True,
 ) -> Markup:
-    origin = int(trace.start_ns[places].min())
+    origin = 0 if whole_ns else int(trace.start_ns[places].min())
     start, end = trace.start_ns[places] - origin, trace.end_ns[places] - origin
+    length = max(int(end.max()), whole_ns, 1)
     plot = svg.Plot(
         title,
-        svg.time_axis(0, max(int(end.max()), 1), "time"),
+        svg.time_axis(0, length, "time"),
         svg.Axis(len(lanes) - 0.5, -0.5, "", dict(enumerate(lanes.values()))),
         _WIDTH,
         62 + _LANE * len(lanes),
@@ -109,7 +130,7 @@ def _lanes(
         labels = list(colours)
         label = np.array([labels.index(_label(each, colours)) for each in trace.activities])[which]
         queue = trace.column("queue")[places]
-        edges = np.linspace(0, max(int(end.max()), 1), int(plot.right - plot.left) // 2 + 1)
+        edges = np.linspace(0, length, int(plot.right - plot.left) // 2 + 1)
         for own, y in rows.items():
             kinds = [(queue == own) & (label == index) for index in range(len(labels))]
             shares = [_share(start[mask], end[mask], edges) for mask in kinds]

@@ -1,0 +1,204 @@
+"""Advice on a whole program. Each rule gives its evidence, and the lines of Python behind it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from clexplore.analysis.sequence_advice import launch_bound, read_backs
+from clexplore.model import wording
+from clexplore.model.findings import Finding
+from clexplore.model.trace import Trace
+from clexplore.model.types import Array
+
+_MOST_OF_A_KIND = 3
+_FEWEST_WAITS, _FEWEST_VARIANTS = 8, 4
+_LARGE_TRANSFER_BYTES = 2**20
+# A longer pause, as for a build, ends a loop.
+_PAUSE_NS = 20 * 10**6
+
+
+@dataclass
+class RoundTrips:
+    """By the activities of a transfer and of the next one, which went the other way."""
+
+    compared: Counter[tuple[int, int]] = field(default_factory=Counter)
+    unchanged: Counter[tuple[int, int]] = field(default_factory=Counter)
+
+
+@dataclass(frozen=True)
+class BuildMade:
+    place: int
+    duration_ns: int
+    identity: int
+    """Equal for the same source, options and devices."""
+    likeness: int
+    """Equal also where those differ in numbers alone."""
+    kernels: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    trace: Trace
+    wall_ns: int
+    trips: RoundTrips = field(default_factory=RoundTrips)
+    builds: Sequence[BuildMade] = ()
+    pageable: Collection[int] = ()
+    """Activities that moved ordinary host memory over a bus."""
+
+    def finding(self, kind: str, places: Iterable[int], message: str, remedy: str) -> Finding:
+        origins = (self.trace.activities[place].origin for place in places)
+        lines = tuple(dict.fromkeys(filter(None, origins)))[:4]
+        return Finding(kind, lines[0].line if lines else None, message, remedy, lines)
+
+
+def findings(evidence: Evidence) -> tuple[Finding, ...]:
+    rules = (_round_trips, _rebuilt, _loops, _waits, _pageable)
+    return tuple(found for rule in rules for found in list(rule(evidence))[:_MOST_OF_A_KIND])
+
+
+def _round_trips(evidence: Evidence) -> Iterator[Finding]:
+    trace, trips = evidence.trace, evidence.trips
+    counts = np.bincount(trace.which, minlength=len(trace.activities))
+    times = np.bincount(trace.which, trace.end_ns - trace.start_ns, len(trace.activities))
+    # Where the data changed even once, the transfers have a purpose.
+    pairs = [pair for pair, same in trips.unchanged.items() if same == trips.compared[pair]]
+    told: set[int] = set()
+    for first, second in sorted(pairs, key=lambda pair: _rank(trace, counts, *pair)):
+        if first in told and second in told:
+            continue
+        told |= {first, second}
+        same, made = trips.unchanged[first, second], int(counts[second])
+        size = wording.byte_size(trace.activities[second].nbytes)
+        if trace.activities[first].kind == "download":
+            what = f"{size} came down to the host and went back unchanged"
+            remedy = (
+                "Leave it on the device: give the next kernel the same buffer, or copy it there."
+            )
+        else:
+            what = f"{size} went to the device and came back unchanged"
+            remedy = (
+                "The host has this data already. If a kernel should have changed it, check that."
+            )
+        often = "" if made == 1 else f", {wording.count(same, 'time')}"
+        if made > same:
+            often += f" of {same:,} compared, on a line that ran {made:,} times"
+        cost = sum(times[place] / counts[place] for place in (first, second))
+        message = f"{what}{often}. A trip takes {wording.duration(cost)}."
+        yield evidence.finding("round-trip", (second, first), message, remedy)
+
+
+def _rank(trace: Trace, counts: Array, first: int, second: int) -> tuple[bool, int]:
+    activity = trace.activities[second]
+    return activity.kind != "upload", -activity.nbytes * int(counts[second])
+
+
+def _grouped(
+    builds: Iterable[BuildMade], key: Callable[[BuildMade], Hashable]
+) -> list[list[BuildMade]]:
+    """The costliest first."""
+    groups = defaultdict(list)
+    for build in builds:
+        groups[key(build)].append(build)
+    return sorted(groups.values(), key=lambda group: -sum(each.duration_ns for each in group[1:]))
+
+
+def _rebuilt(evidence: Evidence) -> Iterator[Finding]:
+    def finding(group: list[BuildMade], how: str, remedy: str) -> Finding:
+        names = group[0].kernels
+        subject = wording.listing([*names[:2], "others"] if len(names) > 3 else names)
+        lost = sum(each.duration_ns for each in group[1:])
+        message = (
+            f"The program of {subject or 'no kernel'} was built {len(group):,} times, {how}. After "
+            f"the first, that took {wording.duration(lost)} of the "
+            f"{wording.duration(evidence.wall_ns)}."
+        )
+        places = Counter(each.place for each in group[1:])
+        return evidence.finding("rebuilt", dict(places.most_common()), message, remedy)
+
+    for group in _grouped(evidence.builds, lambda build: build.identity):
+        if len(group) > 1:
+            remedy = "Build it once, and keep the context and the kernel."
+            yield finding(group, "from the same source and options", remedy)
+    for group in _grouped(evidence.builds, lambda build: (build.likeness, build.place)):
+        if len({build.identity for build in group}) >= _FEWEST_VARIANTS:
+            remedy = "Unless the compiler must know them, pass the numbers as arguments."
+            yield finding(group, "with only numbers changed", remedy)
+
+
+def _part(trace: Trace, places: Array) -> Trace:
+    columns = trace.which, trace.start_ns, trace.end_ns
+    return Trace(trace.activities, *(column[places] for column in columns))
+
+
+def _where(trace: Trace, kinds: Collection[str], names: Collection[str] = ()) -> Array:
+    """For each step, whether it is of one of the kinds, or is a wait of one of the names."""
+    fits = [a.kind in kinds or (a.kind == "wait" and a.name in names) for a in trace.activities]
+    return np.asarray(np.array(fits, bool)[trace.which])
+
+
+def _timed(trace: Trace) -> Array:
+    return np.asarray(trace.end_ns > trace.start_ns)
+
+
+def _loops(evidence: Evidence) -> Iterator[Finding]:
+    """The pipelines' own rules, on the longest stretches of steady work."""
+    trace = evidence.trace
+    kinds = ("kernel", "upload", "download", "copy", "fill", "map")
+    places = np.flatnonzero(_where(trace, kinds) & _timed(trace))
+    pauses = trace.start_ns[places[1:]] - trace.end_ns[places[:-1]]
+    limit = max(_PAUSE_NS, 10 * np.median(pauses)) if len(pauses) else 0
+    longest = sorted(np.split(places, np.flatnonzero(pauses > limit) + 1), key=len, reverse=True)
+    parts = [part for each in longest[:3] if len((part := _part(trace, each)).launches)]
+    for rule in (launch_bound, read_backs):
+        if found := next(filter(None, map(rule, parts)), None):
+            yield found
+
+
+def _waits(evidence: Evidence) -> Iterator[Finding]:
+    """Waits that stand between two launches, with no transfer that would need them."""
+    trace = evidence.trace
+    kinds = ("kernel", "upload", "download", "map")
+    steps = np.flatnonzero(_where(trace, kinds, ("finish", "event", "events")))
+    is_launch = (_where(trace, ("kernel",)) & _timed(trace))[steps]
+    is_wait = _where(trace, ("wait",))[steps]
+    middles = np.flatnonzero(is_launch[:-2] & is_wait[1:-1] & is_launch[2:]) + 1
+    before, waits, after = steps[middles - 1], trace.which[steps[middles]], steps[middles + 1]
+    launched = np.bincount(trace.which[trace.launches], minlength=len(trace.activities))
+    for place, count in Counter(waits.tolist()).most_common(_MOST_OF_A_KIND):
+        first, following = before[waits == place], after[waits == place]
+        sources = np.unique(trace.which[first])
+        # The median leaves out the pauses in which a driver compiles.
+        gap = float(np.median(trace.start_ns[following] - trace.end_ns[first]))
+        running = float(np.mean(trace.end_ns[first] - trace.start_ns[first]))
+        total = int(launched[sources].sum())
+        if count >= max(_FEWEST_WAITS, 0.8 * total) and gap > running / 20:
+            yield evidence.finding(
+                "wait-after-launch",
+                (place, *sources.tolist()),
+                f"The host waits after {count:,} of these {total:,} launches, reads nothing, and "
+                f"launches again. Each time the device stands idle for about "
+                f"{wording.duration(gap)}, after {wording.duration(running)} of work.",
+                "An in-order queue keeps launches in order by itself. Wait once, after the loop.",
+            )
+
+
+def _pageable(evidence: Evidence) -> Iterator[Finding]:
+    trace = evidence.trace
+    large = [p for p in evidence.pageable if trace.activities[p].nbytes >= _LARGE_TRANSFER_BYTES]
+    steps = np.flatnonzero(np.isin(trace.which, large) & _timed(trace))
+    which, durations = trace.which[steps], trace.end_ns[steps] - trace.start_ns[steps]
+    time = int(durations.sum())
+    if time and time >= 0.1 * trace.busy_ns(trace.launches):
+        size = sum(trace.activities[place].nbytes for place in which.tolist())
+        times = np.bincount(which, durations)
+        yield evidence.finding(
+            "pageable",
+            sorted(np.unique(which).tolist(), key=lambda place: -times[place]),
+            f"{wording.count(len(steps), 'transfer')} moved {wording.byte_size(size)} of ordinary, "
+            f"pageable memory at {wording.rate(size / time * 1e9, 'B')}, in "
+            f"{wording.duration(time)} of the {wording.duration(evidence.wall_ns)}.",
+            "Pinned memory is usually several times faster. Make a buffer with ALLOC_HOST_PTR, map "
+            "it once with `enqueue_map_buffer`, and copy through that array.",
+        )

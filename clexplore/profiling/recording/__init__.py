@@ -1,0 +1,1 @@
+"""The hooks on pyopencl, and what they write down."""

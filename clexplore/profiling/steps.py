@@ -1,0 +1,147 @@
+"""A recorded launch, and the ways to repeat it in the worker."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from clexplore.engine import discovery, runtimes
+from clexplore.kernel import Kernel
+from clexplore.model.device import Device
+from clexplore.model.errors import DeviceError, OptionError
+from clexplore.model.formula import expression
+from clexplore.model.recording import KeptLaunch
+from clexplore.model.run import Run
+from clexplore.model.sweep import Sweep
+from clexplore.model.trace import LaunchRecord
+from clexplore.planning.resolver import DEFAULT_TIMEOUT_S
+from clexplore.profiling import arguments, cells, sources
+from clexplore.views.recording import why_not_kept
+
+if TYPE_CHECKING:
+    from clexplore.explorer import Explorer
+    from clexplore.profiling.result import Profile
+
+Args = Mapping[str, Any] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step(LaunchRecord):
+    """The methods take the options of `Kernel`'s. `args` replaces some of the recorded ones."""
+
+    index: int
+    profile: "Profile" = field(repr=False, compare=False)
+
+    @property
+    def is_kept(self) -> bool:
+        return self.index in self.profile.recording.kept_by_step
+
+    @property
+    def device(self) -> Device:
+        return self.profile.recording.devices[self.queue]
+
+    def run(self, args: Args = None, **options: Any) -> Run:
+        """Launch it again, on the data that it had, and time it."""
+        kernel, given = self._call(args, options)
+        return kernel.run(**given)
+
+    def sweep(self, args: Args = None, **options: Any) -> Sweep:
+        """With no choices of sizes or macros given, it tries sensible local sizes."""
+        if not options.keys() & {"global_size", "local_size", "defines", "let", "options"}:
+            options["local_size"] = "auto"
+        kernel, given = self._call(args, options)
+        return kernel.sweep(**given)
+
+    def check(self, args: Args = None, **options: Any) -> Run:
+        """Look for faults. Lines count from the start of the program's source."""
+        kernel, given = self._call(args, options)
+        return kernel.check(**given)
+
+    def explore(self, args: Args = None, **options: Any) -> "Explorer":
+        kernel, given = self._call(args, options)
+        return kernel.explore(**given)
+
+    def to_script(self, data: str | Path | None = None) -> str:
+        """A standalone pyopencl program that makes this launch. It is launched once to write it."""
+        return self.run(repeat=1).to_script(data)
+
+    def arguments(self) -> dict[str, Any]:
+        """Copies of what it was given, by the parameters' names. It builds the kernel for those."""
+        kernel = self._kernel(None)
+        return arguments.values(self._kept(), kernel.signature, kernel.device)
+
+    def cell(self, name: str | None = None) -> str:
+        """A `%%clkernel` cell for this launch. It reads its data from the profile called `name`."""
+        kept, kernel = self._kept(), self._kernel(None)
+        step = f"{name or cells.variable_for(self.profile)}.steps[{self.index}]"
+        return cells.write(kept, kernel, step, self.arguments() | self._growing(kernel))
+
+    def _kept(self) -> KeptLaunch:
+        recording = self.profile.recording
+        if not self.is_kept:
+            reason, remedy = why_not_kept(recording, self.index)
+            raise OptionError(
+                f"step {self.index}, a launch of {self.kernel}, cannot be repeated: {reason}.",
+                *filter(None, [remedy]),
+            )
+        return recording.kept_by_step[self.index]
+
+    def _kernel(self, device: Any) -> Kernel:
+        found = sources.settings(self._kept().source)
+        device = _same_device(self.device) if device is None else device
+        return Kernel(
+            found.source, self.kernel, found.defines, device, found.include_dirs, found.options
+        )
+
+    def _call(self, args: Args, options: dict[str, Any]) -> tuple[Kernel, dict[str, Any]]:
+        if not isinstance(args, Mapping | None):
+            raise OptionError(f"the arguments are a {type(args).__name__}, not a dict.")
+        kept, device = self._kept(), options.get("device")
+        kernel = self._kernel(device[0] if isinstance(device, list) and device else device)
+        out = options.get("out") or ()
+        replaced = {
+            *(args or ()),
+            *(out.replace(",", " ").split() if isinstance(out, str) else out),
+        }
+        replaced |= set(options.get("let") or ())
+        values = arguments.values(kept, kernel.signature, kernel.device, replaced)
+        growing = {n: expression(text, f"{n}=") for n, text in self._growing(kernel).items()}
+        size = kept.ndrange
+        recorded = {
+            "args": values | {n: growing[n] for n in growing if n in values} | dict(args or {}),
+            "global_size": size.global_size,
+            "local_size": size.local_size,
+            "offset": size.offset if any(size.offset) else None,
+            "timeout": max(DEFAULT_TIMEOUT_S, (self.end_ns - self.start_ns) * 10 / 1e9),
+        }
+        return kernel, recorded | {k: v for k, v in options.items() if v is not None}
+
+    def _growing(self, kernel: Kernel) -> dict[str, str]:
+        """Local memory that may be so much for each work-item grows with the group.
+
+        It never shrinks, since its size may as well be a constant of the algorithm.
+        """
+        kept, found = self._kept(), {}
+        items = math.prod(kept.ndrange.local_size or (0,))
+        for parameter, argument in zip(kernel.signature.parameters, kept.arguments, strict=False):
+            if argument.kind == "local" and parameter.type and items:
+                count = -(-argument.nbytes // parameter.type.dtype.itemsize)
+                if count % items == 0:
+                    found[parameter.name] = f"max({count}, {count // items} * local_size)"
+        return found
+
+
+def _same_device(recorded: Device) -> Device:
+    """The worker may list it at another place than the program's own process did."""
+    if discovery.is_here(quick := replace(recorded, runtime=runtimes.SYSTEM)):
+        return quick
+    alike = [
+        d for d in discovery.devices() if (d.platform, d.name) == (recorded.platform, recorded.name)
+    ]
+    if not alike:
+        raise DeviceError(
+            f"this launch ran on {recorded.label}, which is not here.",
+            'Name another, such as device="cpu".',
+        )
+    return next((d for d in alike if d.position[1] == recorded.position[1]), alike[0])
