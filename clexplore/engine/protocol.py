@@ -29,6 +29,8 @@ class Segment:
     serial: int
     """Paths are used again; this is not."""
     offset: int = 0
+    home: int | None = None
+    """Names the pages, where they may hold other bytes later and are worth keeping mapped."""
 
 
 @dataclass(frozen=True)

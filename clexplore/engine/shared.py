@@ -11,11 +11,14 @@ import mmap
 import os
 import tempfile
 import weakref
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
+from clexplore.engine.copying import copy_bytes
 from clexplore.engine.protocol import Segment
+from clexplore.engine.spares import Spares
 from clexplore.model import wording
 from clexplore.model.errors import LaunchError
 from clexplore.model.interrupts import uninterrupted
@@ -57,44 +60,74 @@ class SharedFile:
         self.close = uninterrupted(deliver_after=True)(release)
 
 
-class SharedBytes(SharedFile):
-    """Owned by the parent; a worker opens it through `segment`."""
+class _Pages(SharedFile):
+    """A file that may hold one array after another."""
 
-    def __init__(self, nbytes: int, contents: Array | None = None) -> None:
-        try:
-            super().__init__()
-            self.segment = Segment(self.path, nbytes, next(_serials))
-            if contents is not None:
-                self._write(as_bytes(contents))
-            elif self.in_memory:
-                os.ftruncate(self.descriptor, nbytes)
-            else:
-                self._write(np.zeros(nbytes, np.uint8))
-        except BaseException as error:
-            # A notebook keeps the last traceback, and with it this object.
-            if hasattr(self, "close"):
-                self.close()
-            if not isinstance(error, OSError):
-                raise
-            raise self._no_room(nbytes, error) from None
+    def __init__(self) -> None:
+        super().__init__()
+        self.serial = next(_serials)
 
-    def _no_room(self, nbytes: int, error: OSError) -> LaunchError:
-        return LaunchError(
-            f"cannot share {wording.byte_size(nbytes)} with the worker: {error.strerror}.",
-            "Free some memory, or use smaller arrays."
-            if self.in_memory
-            else "Free some space in the temporary folder, or point TMPDIR at a larger one.",
-        )
+    @cached_property
+    def view(self) -> Array:
+        return np.frombuffer(_map(self.descriptor, os.fstat(self.descriptor).st_size), np.uint8)
 
-    def _write(self, data: Array) -> None:
+    def append(self, data: Array) -> None:
         done = 0
         while done < len(data):
             done += os.write(self.descriptor, data[done : done + _CHUNK_BYTES].data)
 
+
+class _Loan:
+    """While one lives, its pages are in use."""
+
+
+class _PrivateMapping(mmap.mmap):
+    loan: _Loan | None
+
+
+_spare_pages: Spares[_Pages] = Spares()
+_spare_mappings: Spares[mmap.mmap] = Spares()
+
+
+class SharedBytes:
+    """Owned by the parent; a worker opens it through `segment`. Without contents, it holds any."""
+
+    def __init__(self, nbytes: int, contents: Array | None = None) -> None:
+        self._pages, self._loan = _spare_pages.take(nbytes, nbytes), None
+        try:
+            if self._pages is None:
+                self._pages = _Pages()
+                if contents is None and self._pages.in_memory:
+                    os.ftruncate(self._pages.descriptor, nbytes)
+                else:
+                    data = np.zeros(nbytes, np.uint8) if contents is None else as_bytes(contents)
+                    self._pages.append(data)
+            elif contents is not None:
+                copy_bytes(self._pages.view, as_bytes(contents))
+            pages = self._pages
+            home = pages.serial if pages.in_memory else None
+            self.segment = Segment(pages.path, nbytes, next(_serials), home=home)
+            if pages.in_memory and _spare_pages.lend(nbytes, pages, nbytes, loan := _Loan()):
+                self._loan = loan
+        except BaseException as error:
+            # A notebook keeps the last traceback, and with it this object.
+            self.close()
+            if not isinstance(error, OSError):
+                raise
+            raise _no_room(nbytes, error) from None
+
+    @uninterrupted(deliver_after=True)
+    def close(self) -> None:
+        if self._pages and not self._loan:
+            self._pages.close()
+        self._pages = self._loan = None
+
     def array_like(self, like: Array) -> Array:
         """The contents as a private array, which outlives this object."""
-        if like.nbytes >= _MAP_FROM_BYTES and self.in_memory:
-            mapping = mmap.mmap(self.descriptor, like.nbytes, access=mmap.ACCESS_COPY)
+        assert self._pages
+        if like.nbytes >= _MAP_FROM_BYTES and self._pages.in_memory:
+            mapping = _PrivateMapping(self._pages.descriptor, like.nbytes, access=mmap.ACCESS_COPY)
+            mapping.loan = self._loan
             return np.frombuffer(mapping, like.dtype).reshape(like.shape)
         array = np.empty(like.shape, like.dtype)
         with Path(self.segment.path).open("rb") as file:
@@ -102,20 +135,29 @@ class SharedBytes(SharedFile):
         return array
 
 
-class SharedLog(SharedBytes):
+class SharedLog:
     """Many arrays behind one descriptor."""
 
     def __init__(self) -> None:
-        super().__init__(0)
-        self._end = 0
+        self._pages, self._end = _Pages(), 0
+        self.close = self._pages.close
 
     def append(self, data: Array) -> Segment:
         try:
-            self._write(as_bytes(data))
+            self._pages.append(as_bytes(data))
         except OSError as error:
-            raise self._no_room(data.nbytes, error) from None
+            raise _no_room(data.nbytes, error) from None
         self._end += data.nbytes
-        return Segment(self.path, data.nbytes, self.segment.serial, self._end - data.nbytes)
+        return Segment(self._pages.path, data.nbytes, self._pages.serial, self._end - data.nbytes)
+
+
+def _no_room(nbytes: int, error: OSError) -> LaunchError:
+    return LaunchError(
+        f"cannot share {wording.byte_size(nbytes)} with the worker: {error.strerror}.",
+        "Free some memory, or use smaller arrays."
+        if has_memfd()
+        else "Free some space in the temporary folder, or point TMPDIR at a larger one.",
+    )
 
 
 def _release(descriptor: int, path: str | None, owner: int) -> None:
@@ -126,11 +168,19 @@ def _release(descriptor: int, path: str | None, owner: int) -> None:
 
 
 def attach(segment: Segment) -> Array:
-    """The worker's view of a segment. It is unmapped when the last reference goes."""
-    with Path(segment.path).open("r+b") as file:
-        if _POPULATE:
-            # Faulting pages in one at a time would show up in the transfer's event.
-            mapping = mmap.mmap(file.fileno(), segment.nbytes, mmap.MAP_SHARED | _POPULATE)
-        else:
-            mapping = mmap.mmap(file.fileno(), segment.nbytes)
-    return np.frombuffer(mapping, np.uint8)
+    """The worker's view of a segment."""
+    key, nbytes = segment.home, segment.nbytes
+    if (mapping := _spare_mappings.take(key, nbytes)) is None:
+        with Path(segment.path).open("r+b") as file:
+            mapping = _map(file.fileno(), nbytes)
+    array = np.frombuffer(mapping, np.uint8)
+    if key is not None:
+        _spare_mappings.lend(key, mapping, nbytes, array)
+    return array
+
+
+def _map(descriptor: int, nbytes: int) -> mmap.mmap:
+    if _POPULATE:
+        # Faulting pages in one at a time would show up in the transfer's event.
+        return mmap.mmap(descriptor, nbytes, mmap.MAP_SHARED | _POPULATE)
+    return mmap.mmap(descriptor, nbytes)

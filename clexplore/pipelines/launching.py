@@ -137,18 +137,24 @@ class Launcher:
             build_options=(*kernel.build_options, *plan.build_options),
             defines={**kernel.defines, **passed},
         )
-        # A macro that a kernel never names would only make it compile again.
-        program = Resolver(own).at(first_point(Resolver(own))).program()
-        text = " ".join([program.text, *program.options])
-        words = set(re.findall(r"\w+", " ".join([text, *map(str, self._macros.values())])))
-        macros = {
-            n: v for n, v in self._macros.items() if "##" in text or n.partition("(")[0] in words
-        }
-        resolver = Resolver(replace(own, defines={**own.defines, **macros}))
+        resolver = Resolver(own)
+        if macros := self._macros_named(resolver):
+            resolver = Resolver(replace(own, defines={**own.defines, **macros}))
         configuration = resolver.at(first_point(resolver))
         built = _Built(configuration.build(), configuration.signature(), configuration.is_new_build)
         self._workspace.notes.update(dict.fromkeys(built.build.program.notes))
         return self._built.setdefault(kernel, built)
+
+    def _macros_named(self, resolver: Resolver) -> dict[str, Any]:
+        """A macro that a kernel never names would only make it compile again."""
+        if not self._macros:
+            return {}
+        program = resolver.at(first_point(resolver)).program()
+        text = " ".join([program.text, *program.options])
+        words = set(re.findall(r"\w+", " ".join([text, *map(str, self._macros.values())])))
+        return {
+            n: v for n, v in self._macros.items() if "##" in text or n.partition("(")[0] in words
+        }
 
     def _bind(self, built: _Built, sized: Sized, given: tuple[Any, ...]) -> Launch:
         signature, device = built.signature, self._workspace.recorder.device
@@ -247,7 +253,9 @@ def _key(value: Any) -> Any:
     kind = type(value)
     if kind is DeviceArray:
         return value.memory
-    if kind is int or kind is float or value is None or isinstance(value, np.number | str | bool):
+    if kind is int:
+        return value
+    if kind is float or value is None or isinstance(value, np.number | str | bool):
         return kind, repr(value)
     return None
 

@@ -107,6 +107,7 @@ def _split_include_options(options: Sequence[str]) -> tuple[list[str], list[Path
     return kept, folders
 
 
+@cache
 def _pyopencl_headers() -> list[Path]:
     """Where pyopencl-complex.h and its kin live."""
     spec = find_spec("pyopencl")

@@ -152,7 +152,7 @@ def test_a_baseline_is_compared_without_a_whole_launch(cpu):
 )
 def test_bad_options(cpu, options):
     kernel, args, size = counting(cpu)
-    with pytest.raises(OptionError, match="--slice"):
+    with pytest.raises(OptionError, match="slice_ms"):
         kernel.run(args, size, 4, **options)
 
 

@@ -16,16 +16,18 @@ import platformdirs
 
 from clexplore.analysis.inspection.launches import launch_of, zeros
 from clexplore.analysis.inspection.load import is_busy
+from clexplore.engine import programs
 from clexplore.engine.session import DeviceSession
 from clexplore.model.device import Device
 from clexplore.model.errors import Error
 from clexplore.model.files import write_atomically
 from clexplore.model.inspection import Ceilings
-from clexplore.model.launch import Launch, Memory, Value
+from clexplore.model.launch import Launch, Value
 from clexplore.model.ndrange import NDRange
 from clexplore.model.program import Program
+from clexplore.model.schedule import Read, Schedule, Step, Write
 
-_METHOD = 3
+_METHOD = 4
 """Part of the cache's key: raise it when the measurements change."""
 _CHAINS, _UNROLLED = 12, 16
 _SAMPLING_S = 0.12
@@ -99,7 +101,7 @@ def measure(device: Device) -> Ceilings:
     program = Program(moving + "".join(map(_arithmetic_source, singles + doubles)))
     bandwidth = _bandwidth(device, program, 64 if on_cpu else 16)
     rates = {kind: _arithmetic(device, program, kind) for kind in singles + doubles}
-    upload, download = _transfers(device, program, 64 if on_cpu else 16)
+    upload, download = _transfers(device, program)
     with DeviceSession(device) as session:
         empty = launch_of(device, program, "empty", NDRange.of((1,), (1,)), zeros(64, np.uint8))
         session.execute(empty)
@@ -117,8 +119,10 @@ def measure(device: Device) -> Ceilings:
     )
 
 
-def _line(device: Device, work_items: int) -> NDRange:
-    return NDRange.of((work_items,), (min(256, 2 ** int(math.log2(device.max_work_group_size))),))
+def _line(device: Device, program: Program, work_items: int) -> NDRange:
+    """A kernel with many registers may be held to smaller groups than its device is."""
+    most = min(each.reported_group_size for each in programs.build(device, program).signatures)
+    return NDRange.of((work_items,), (min(256, 2 ** int(math.log2(most))),))
 
 
 def _best_ns(session: DeviceSession, launch: Launch) -> int:
@@ -131,7 +135,8 @@ def _bandwidth(device: Device, program: Program, element_bytes: int) -> float:
     on_cpu = device.kind == "cpu"
     wanted = min(max(2 * device.cache_bytes, 128 * _MIB), 256 * _MIB) if on_cpu else 1024 * _MIB
     size = min(wanted, device.max_alloc_bytes // 2, device.global_mem_bytes // 8) // _MIB * _MIB
-    x, y, line = zeros(size, np.uint8), zeros(size, np.uint8), _line(device, size // element_bytes)
+    x, y = zeros(size, np.uint8), zeros(size, np.uint8)
+    line = _line(device, program, size // element_bytes)
     launches = [
         launch_of(device, program, "copy", line, x, y),
         # A CPU reads a line before it writes it, so reading alone reaches more.
@@ -168,7 +173,7 @@ def _width(kind: str) -> int:
 def _arithmetic(device: Device, program: Program, kind: str) -> float:
     on_cpu = device.kind == "cpu"
     items = device.compute_units * (64 if on_cpu else 8192)
-    line = NDRange.of((items,), (1,)) if on_cpu else _line(device, items)
+    line = NDRange.of((items,), (1,)) if on_cpu else _line(device, program, items)
     out, half = zeros(items * _width(kind), np.float64), Value(np.array(0.5, np.float32))
 
     def spin(turns: int) -> Launch:
@@ -184,14 +189,18 @@ def _arithmetic(device: Device, program: Program, kind: str) -> float:
         return operations / _best_ns(session, spin(turns)) * 1e9
 
 
-def _transfers(device: Device, program: Program, element_bytes: int) -> tuple[float, float]:
-    """To and from ordinary host memory, as a cell's arrays go."""
-    size = min(32 * _MIB, device.max_alloc_bytes // 4) // _MIB * _MIB
-    x, y = Memory(np.ones(size, np.uint8)), zeros(size, np.uint8)
-    copy = launch_of(device, program, "copy", _line(device, size // element_bytes), x, y)
-    uploads, downloads = [], []
-    for _ in range(2):
-        with DeviceSession(device) as session:
-            uploads.append(session.execute(copy).events[0].duration_ns)
-            downloads.append(session.collect(copy).events[0].duration_ns)
-    return size / max(min(uploads), 1) * 1e9, size / max(min(downloads), 1) * 1e9
+def _transfers(device: Device, program: Program) -> tuple[float, float]:
+    """As steps of a schedule, which go through pinned memory where the device has a bus."""
+    size = min(64 * _MIB, device.max_alloc_bytes // 4) // _MIB * _MIB
+    x = zeros(size, np.uint8)
+    empty = launch_of(device, program, "empty", NDRange.of((1,), (1,)), x)
+    steps = (Step(Write(x, np.ones(size, np.uint8))), Step(empty), Step(Read(x)))
+    schedule, times = Schedule(device, steps), []
+    with DeviceSession(device) as session:
+        for _ in range(3):
+            session.sample(schedule, 1)
+            trace = session.trace(schedule)
+            assert trace
+            times.append(trace.end_ns - trace.start_ns)
+    upload_ns, _, download_ns = np.maximum(np.min(times, axis=0), 1).tolist()
+    return size / upload_ns * 1e9, size / download_ns * 1e9

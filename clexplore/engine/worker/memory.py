@@ -4,30 +4,38 @@ import ctypes
 import mmap
 import sys
 from abc import ABC, abstractmethod
-from functools import cached_property
+from collections import Counter
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
+from clexplore.engine.copying import same_bytes
 from clexplore.engine.protocol import MemoryRef, Overrun, Segment
 from clexplore.engine.shared import attach
+from clexplore.engine.spares import Spares
+from clexplore.engine.worker import quirks
 from clexplore.engine.worker.devices import Connection
+from clexplore.engine.worker.transfers import Stamps, bus_of
 from clexplore.model.types import Array
 
 GUARD_BYTES = 2**16
-_CHUNK_BYTES = 2**21
 _POPULATE_FROM_BYTES, _MADV_POPULATE_WRITE = 2**22, 23
-_scratch = np.empty(_CHUNK_BYTES, np.uint8)
 
 
-def _same(first: Array, second: Array | None) -> bool:
-    """None stands for zeros. Wide words compare several times faster than bytes."""
-    word = np.uint64 if len(first) % 8 == 0 else np.uint8
-    if second is None:
-        return not first.view(word).max()
-    return bool((first.view(word) == second.view(word)).all())
+@cache
+def _spare_buffers(connection: Connection) -> Spares[cl.Buffer]:
+    return Spares(connection.device.global_mem_bytes // 16)
+
+
+def _new_buffer(connection: Connection, nbytes: int) -> cl.Buffer:
+    buffer = cl.Buffer(connection.context, cl.mem_flags.READ_WRITE, nbytes)
+    is_on_host = sys.platform == "linux" and connection.device.kind == "cpu"
+    if is_on_host and nbytes >= _POPULATE_FROM_BYTES:
+        _populate(connection.queue(), buffer)
+    return buffer
 
 
 def _populate(queue: cl.CommandQueue, buffer: cl.Buffer) -> None:
@@ -79,25 +87,28 @@ class DeviceMemory(ABC):
 
     def mapped(self, segment: Segment) -> Array:
         """The segment of its latest download stays mapped: a sweep compares with it often."""
+        if self.contents is not None and segment == self.reference.contents:
+            return self.contents
         if self._latest is None or self._latest[0] != segment:
             self._latest = None
             self._latest = segment, attach(segment)
         return self._latest[1]
 
     @abstractmethod
-    def upload(self) -> cl.Event | None:
-        """Write the original contents. Returns the event, if anything was transferred."""
+    def upload(self) -> Stamps | None:
+        """Write the original contents. Returns its times, if anything was transferred."""
 
     @abstractmethod
-    def download(self, into: Array) -> cl.Event: ...
+    def download(self, into: Array) -> Stamps: ...
 
     def restore(self) -> None:
         self.upload()
 
-    def holds(self, expected: Array | None) -> bool:
+    def holds(self, expected: Segment | None) -> bool:
+        """None stands for zeros."""
         current = np.empty(self.nbytes, np.uint8)
         self.download(current)
-        return _same(current, expected)
+        return same_bytes(current, self.mapped(expected) if expected else None)
 
     def overruns(self) -> list[Overrun]:
         return []
@@ -114,9 +125,9 @@ class GuardedBuffer(DeviceMemory):
         self._guard = GUARD_BYTES if fits else 0
         self._end = self._guard + size
         total = -(-(self._end + self._guard) // 4) * 4 if fits else size
-        self._whole = cl.Buffer(connection.context, cl.mem_flags.READ_WRITE, total)
-        if sys.platform == "linux" and device.kind == "cpu" and size >= _POPULATE_FROM_BYTES:
-            _populate(self.queue, self._whole)
+        spares = _spare_buffers(connection)
+        self._whole = spares.take(total, total) or _new_buffer(connection, total)
+        spares.lend(total, self._whole, total, self)
         self.handle = self._whole.get_sub_region(self._guard, size) if fits else self._whole
         # A modest negative float, different for each buffer, so that copying from another
         # guard, adding to it, scaling it and clamping it all leave a mark.
@@ -127,44 +138,50 @@ class GuardedBuffer(DeviceMemory):
             # Filled, not created from host memory: NVIDIA then shows no change in the parent.
             aligned = start // 4 * 4
             cl.enqueue_fill_buffer(self.queue, self._whole, word, aligned, start + length - aligned)
-        self._spare: cl.Buffer | None = None
-        self._wants_spare = device.kind == "gpu" and size < device.global_mem_bytes // 16
+        self._bus = bus_of(connection)
+        self._twins: dict[Segment, cl.Buffer] = {}
+        self._matches: Counter[Segment | None] = Counter()
+        self._may_have_twins = device.kind == "gpu" and size < device.global_mem_bytes // 16
 
-    def upload(self) -> cl.Event | None:
+    def upload(self) -> Stamps | None:
         size = self.nbytes
         if self.contents is not None:
-            return cl.enqueue_copy(self.queue, self.handle, self.contents, is_blocking=True)
+            return self._bus.upload(self.handle, self.contents)
         zero = np.zeros(next(width for width in (64, 4, 1) if size % width == 0), np.uint8)
         cl.enqueue_fill_buffer(self.queue, self.handle, zero, 0, size)
         return None
 
     def restore(self) -> None:
-        # On a GPU, a copy kept on the device spares each launch a trip over the bus.
-        if self.contents is None or not self._wants_spare:
+        if self.reference.contents and self._may_have_twins:
+            cl.enqueue_copy(self.queue, self.handle, self._twin(self.reference.contents))
+        else:
             self.upload()
-            return
-        if self._spare is None:
-            self._spare = cl.Buffer(self.queue.context, cl.mem_flags.READ_ONLY, len(self.contents))
-            cl.enqueue_copy(self.queue, self._spare, self.contents)
-        cl.enqueue_copy(self.queue, self.handle, self._spare)
 
-    def download(self, into: Array) -> cl.Event:
-        return cl.enqueue_copy(self.queue, into, self.handle)
+    def _twin(self, segment: Segment) -> cl.Buffer:
+        """On a GPU, a copy kept on the device spares each launch a trip over the bus."""
+        if segment not in self._twins:
+            self._twins = {s: t for s, t in self._twins.items() if s == self.reference.contents}
+            twin = cl.Buffer(self.queue.context, cl.mem_flags.READ_ONLY, self.nbytes)
+            self._bus.upload(twin, self.mapped(segment))
+            self._twins[segment] = twin
+        return self._twins[segment]
 
-    def holds(self, expected: Array | None) -> bool:
-        size, start, step = self.nbytes, 0, 2**14  # Most changes show at once.
-        while start < size:
-            chunk = _scratch[: min(step, size - start)]
-            cl.enqueue_copy(self.queue, chunk, self.handle, src_offset=start)
-            if not _same(chunk, None if expected is None else expected[start : start + step]):
-                return False
-            start, step = start + step, _CHUNK_BYTES
-        return True
+    def download(self, into: Array) -> Stamps:
+        return self._bus.download(into, self.handle)
+
+    def holds(self, expected: Segment | None) -> bool:
+        # What has matched twice is a sweep's answer, which every other row will be held against.
+        is_usual = expected is not None and self._matches[expected] >= 2
+        if expected and is_usual and self._may_have_twins and self.nbytes % 4096 == 0:
+            return self._bus.are_equal(self.handle, self._twin(expected))
+        is_same = self._bus.holds(self.handle, self.mapped(expected) if expected else None)
+        self._matches[expected] += is_same and self._bus.stages(self.nbytes)
+        return is_same
 
     def overruns(self) -> list[Overrun]:
         found = []
         for start, length in self._zones:
-            zone = _scratch[:length]
+            zone = self._bus.scratch[:length]
             cl.enqueue_copy(self.queue, zone, self._whole, src_offset=start)
             marks = np.flatnonzero(zone != self._pattern[start % 4 :][:length])
             if marks.size:
@@ -186,13 +203,12 @@ class Image(DeviceMemory):
         flags = cl.mem_flags.READ_WRITE
         self.handle = cl.create_image(connection.context, flags, pixel, shape=size)
 
-    def _copy(self, into: Any, source: Any) -> cl.Event:
-        (event := self.copy(self.queue, into, source, None)).wait()
-        return event
+    def _copy(self, into: Any, source: Any) -> Stamps:
+        return quirks.stamps(self.copy(self.queue, into, source, None))
 
-    def upload(self) -> cl.Event | None:
+    def upload(self) -> Stamps | None:
         zeros = np.zeros(self.nbytes, np.uint8)
         return self._copy(self.handle, zeros if self.contents is None else self.contents)
 
-    def download(self, into: Array) -> cl.Event:
+    def download(self, into: Array) -> Stamps:
         return self._copy(into, self.handle)

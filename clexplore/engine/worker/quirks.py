@@ -96,3 +96,11 @@ def flush_bytes(device: Device) -> int:
     # GPUs understate their caches: an H200 with 60 MB of L2 reports 4 MB.
     wanted = 256 * 2**20 if device.kind == "gpu" else 2 * device.cache_bytes
     return min(max(wanted, 64 * 2**20), device.max_alloc_bytes // 2) // 1024 * 1024
+
+
+def is_across_a_bus(device: cl.Device) -> bool:
+    # Deprecated since OpenCL 2, but the only query that tells a card from a GPU in the processor.
+    try:
+        return kind(device) in ("gpu", "accelerator") and not device.host_unified_memory
+    except cl.Error:
+        return False

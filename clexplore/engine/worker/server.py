@@ -69,18 +69,17 @@ class Server:
                 return protocol.DATA_LOST
             case protocol.Holds(key, contents):
                 memory = self._memories[key]
+                is_same = memory.holds(contents)
                 if contents == memory.reference.contents:
-                    unchanged = memory.holds(memory.contents)
-                    memory.is_dirty = not unchanged
-                    return unchanged
-                return memory.holds(memory.mapped(contents) if contents else None)
+                    memory.is_dirty = not is_same
+                return is_same
             case protocol.Download(key, None):
                 self._memories[key].download(data := np.empty(self._memories[key].nbytes, np.uint8))
                 return data.tobytes()
             case protocol.Download(key, protocol.Segment() as into):
                 memory = self._memories[key]
-                event = memory.download(memory.mapped(into))
-                return Event("download", memory.reference.name, *quirks.stamps(event), into.nbytes)
+                stamps = memory.download(memory.mapped(into))
+                return Event("download", memory.reference.name, *stamps, into.nbytes)
             case protocol.Release(keys):
                 for key in keys:
                     self._memories.pop(key, None)
@@ -198,6 +197,6 @@ class _Placed:
                 self[place].is_dirty |= wanted.writable
 
     def _upload(self, memory: DeviceMemory, wanted: protocol.MemoryRef) -> None:
-        if event := memory.upload():
-            self.uploads.append(Event("upload", wanted.name, *quirks.stamps(event), wanted.nbytes))
+        if stamps := memory.upload():
+            self.uploads.append(Event("upload", wanted.name, *stamps, wanted.nbytes))
         memory.is_dirty = wanted.writable
