@@ -55,7 +55,8 @@ def dispatch(plan: Plan, progress: Progress | None = None) -> Outcome:
         if configuration.point and not plan.explore:
             space = explore_space(resolver)
             sweep = run_sweep(resolver, space, progress)
-            built = (_kernels(resolver.at(point)) for point in space.points)
+            points = (row.point for row in sweep.rows if row.status != "build-failed")
+            built = (_kernels(resolver.at(point)) for point in points if point is not None)
             return Outcome(sweep, sweep, next(filter(None, built), []))
         if configuration.point:
             # The explorer explains a crashing choice in place, so one must not keep it shut.

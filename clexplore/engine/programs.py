@@ -46,17 +46,11 @@ def build(device: Device, program: Program, worker: Worker | None = None) -> Bui
     parameters = [parameter for signature in signatures for parameter in signature.parameters]
     types = _types(parameters, device, program, worker)
 
-    def completed(parameter: Parameter, kernel: str) -> Parameter:
-        typed = replace(parameter, type=types.get(parameter.spelling))
-        return with_usage(typed, program.text, kernel)
+    def completed(signature: Signature) -> Signature:
+        typed = (replace(p, type=types.get(p.spelling)) for p in signature.parameters)
+        return replace(signature, parameters=with_usage(typed, program, signature.name))
 
-    result = replace(
-        compiled,
-        signatures=tuple(
-            replace(s, parameters=tuple(completed(p, s.name) for p in s.parameters))
-            for s in signatures
-        ),
-    )
+    result = replace(compiled, signatures=tuple(map(completed, signatures)))
     with _lock:
         _builds[device, program, program.origins] = result
         if len(_builds) > _REMEMBERED:

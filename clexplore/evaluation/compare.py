@@ -1,5 +1,6 @@
 """Compares results with a baseline."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,7 +8,9 @@ from typing import TypeVar
 
 from clexplore.engine import discovery
 from clexplore.evaluation.evaluator import Evaluator
+from clexplore.measure.footprints import final_arrays, footprint
 from clexplore.measure.interleaving import Interleaving, Rival
+from clexplore.measure.likeness import Likeness, likeness
 from clexplore.measure.statistics import (
     paired_speedup,
     smallest_difference,
@@ -16,11 +19,13 @@ from clexplore.measure.statistics import (
 )
 from clexplore.model.comparison import Comparison, Contender
 from clexplore.model.device import Device
-from clexplore.model.errors import OptionError
+from clexplore.model.errors import Error, OptionError
 from clexplore.model.run import Run
 from clexplore.model.schedule import Schedule
+from clexplore.model.spelling import spelled
 from clexplore.model.sweep import Sweep
-from clexplore.model.timing import Timing
+from clexplore.model.timing import Timing, Work
+from clexplore.model.types import Array
 from clexplore.planning.resolver import Configuration
 
 # Times taken at different moments differ by drift too, which their own intervals cannot show.
@@ -33,28 +38,41 @@ Result = TypeVar("Result", Run, Sweep)
 @dataclass(frozen=True)
 class _Side:
     label: str
+    result: Run | Sweep
     device: Device
     timing: Timing
     schedule: Schedule | None
     ok: bool
+    work: Work
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        run = self.result.winner if isinstance(self.result, Sweep) else self.result
+        return final_arrays(run) if run else {}
 
 
+@spelled(in_flags=False)
 def compare(*results: Run | Sweep, labels: Sequence[str] = ()) -> Comparison:
     """Each result against the first. A sweep stands for its best row.
 
     Results of this process are timed again in turns, so that drift favours none. If any was
-    loaded from a file, or takes over a second, the stored samples are used.
+    loaded from a file, or takes over a second, the stored samples are used. One that worked on
+    another amount of data than the first gets no verdict.
     """
+    return replace(compared(results, labels), in_flags=False)
+
+
+def compared(results: Sequence[Run | Sweep], labels: Sequence[str] = ()) -> Comparison:
+    """As `compare`, with messages in the caller's spelling."""
     if len(results) < 2:
         raise OptionError("a comparison needs two results or more.", "Give the baseline first.")
     names = [*labels, *[""] * len(results)]
     sides = [_side(result, name) for result, name in zip(results, names, strict=False)]
+    alike = _likenesses(sides)
     margin = max(smallest_difference(side.device) for side in sides)
-    schedules = [side.schedule for side in sides if side.schedule]
-    is_quick = all(side.timing.median_ns < _LONGEST_TO_TIME_AGAIN_NS for side in sides)
-    interleaved = len(schedules) == len(sides) and is_quick
-    if interleaved:
-        rivals = _time_in_turns(sides, schedules, margin)
+    is_worth_it = not all(each.difference for each in alike[1:])
+    rivals = _time_in_turns(sides, margin) if is_worth_it else None
+    if rivals:
         timings = [
             summarize(rival.pairs, side.device, rival.stopped, side.timing.cold)
             for rival, side in zip(rivals, sides, strict=True)
@@ -64,20 +82,73 @@ def compare(*results: Run | Sweep, labels: Sequence[str] = ()) -> Comparison:
     else:
         timings = [side.timing for side in sides]
         speedups = [unpaired_speedup(timings[0], t, margin * _DRIFT_ALLOWANCE) for t in timings]
-    contenders = (
-        Contender(side.label, side.device.label, timing, speedup if index else None, side.ok)
-        for index, (side, timing, speedup) in enumerate(zip(sides, timings, speedups, strict=True))
-    )
-    return Comparison(tuple(contenders), interleaved)
+    own_elements = next((each.amounts[0] for each in alike if each.amounts), None)
+    contenders: list[Contender] = []
+    for side, timing, speedup, like in zip(sides, timings, speedups, alike, strict=True):
+        if like.difference:
+            speedup = replace(speedup, verdict="unknown", difference=like.difference)
+        elements = like.amounts[1] if like.amounts else None if like.difference else own_elements
+        contenders.append(
+            Contender(
+                side.label,
+                side.device.label,
+                timing,
+                speedup if contenders else None,
+                side.ok,
+                like.agree,
+                like.about_outputs,
+                elements,
+                _figures(side, timing),
+            )
+        )
+    return Comparison(tuple(contenders), bool(rivals))
+
+
+def _likenesses(sides: list[_Side]) -> list[Likeness]:
+    """Of each to the first."""
+    first, *others = (footprint(side.result) for side in sides)
+    return [Likeness(True)] + [
+        likeness(first, other, (sides[0].arrays, side.arrays)) if first and other else Likeness()
+        for side, other in zip(sides[1:], others, strict=True)
+    ]
+
+
+def _figures(side: _Side, timing: Timing) -> dict[str, float]:
+    seconds, run = max(timing.median_ns, 1) / 1e9, side.result
+    found: dict[str, float | None] = {
+        "bandwidth": side.work.bytes and side.work.bytes / seconds,
+        "arithmetic": side.work.flops and side.work.flops / seconds,
+    }
+    if not isinstance(run, Run):
+        return {name: value for name, value in found.items() if value is not None}
+    if (traffic := run.traffic) and not traffic.unavailable:
+        found |= {"read": traffic.read_bytes, "written": traffic.written_bytes}
+        found |= {"operations": traffic.flops, "is_estimated": not traffic.is_exact}
+        for space in ("global", "local"):
+            excess = (each.excess for each in traffic.buffers if each.space == space)
+            found[f"{space}_excess"] = max(excess, default=None)
+    if (roofline := run.roofline) and not roofline.unavailable:
+        found |= {"intensity": roofline.intensity, "of_ceiling": roofline.fraction}
+    if (timeline := run.timeline) and not timeline.unavailable:
+        found |= {"units_used": timeline.units_used, "busy": timeline.busy}
+        found |= {"idle_tail": timeline.tail_ns}
+    if (code := run.code) and not code.unavailable:
+        found |= {"registers": code.registers, "spills": code.spill_store_bytes}
+        found |= {"local_memory": code.local_mem_bytes, "private_memory": code.private_mem_bytes}
+        found |= {"occupancy": code.occupancy.fraction if code.occupancy else None}
+        found |= {"binary": code.binary_bytes}
+    return {name: float(value) for name, value in found.items() if value is not None}
 
 
 def _side(result: object, label: str) -> _Side:
-    if isinstance(result, Sweep) and result.best and result.best.timing:
-        name = f"{label or result.kernel_name} ({result.best.label(result.axes)})"
-        side = _Side(name, result.device, result.best.timing, result.schedule, True)
+    if isinstance(result, Sweep) and (best := result.best) and best.timing:
+        name = f"{label or result.kernel_name} ({best.label(result.axes)})"
+        side = _Side(name, result, result.device, best.timing, result.schedule, True, best.work)
     elif isinstance(result, Run) and result.timing:
         name = label or result.kernel_name
-        side = _Side(name, result.device, result.timing, result.schedule, result.ok)
+        side = _Side(
+            name, result, result.device, result.timing, result.schedule, result.ok, result.work
+        )
     else:
         problem = "was never timed" if isinstance(result, Run | Sweep) else "is not a result"
         raise OptionError(
@@ -103,22 +174,28 @@ def baseline_of(configuration: Configuration) -> Run | Sweep | None:
     if (given := configuration.plan.baseline) is None:
         return None
     baseline: Run | Sweep = configuration.scope.evaluate(given)
-    check_comparable(baseline, getattr(given, "text", "the baseline"))
+    check_comparable(baseline, f"the baseline {getattr(given, 'text', '')}".strip())
     return baseline
 
 
 def against(baseline: Run | Sweep, result: Result) -> Result:
     label = getattr(result.plan and result.plan.baseline, "text", "baseline")
-    return replace(result, comparison=compare(baseline, result, labels=[label]))
+    comparison = replace(compared([baseline, result], [label]), in_flags=result.in_flags)
+    return replace(result, comparison=comparison)
 
 
-def _time_in_turns(sides: list[_Side], schedules: list[Schedule], margin: float) -> list[Rival]:
-    with Evaluator.alone() as evaluator:
-        rivals = []
-        for side, schedule in zip(sides, schedules, strict=True):
-            evaluator.rehearse(schedule)
-            sample = partial(evaluator.sample, schedule, cold=side.timing.cold)
+def _time_in_turns(sides: list[_Side], margin: float) -> list[Rival] | None:
+    """None if any cannot be run again, or would take long."""
+    rivals = []
+    with Evaluator.alone() as evaluator, contextlib.suppress(Error):
+        if any(s.timing.median_ns >= _LONGEST_TO_TIME_AGAIN_NS or not s.schedule for s in sides):
+            return None
+        for side in sides:
+            assert side.schedule
+            evaluator.rehearse(side.schedule)
+            sample = partial(evaluator.sample, side.schedule, cold=side.timing.cold)
             rivals.append(Rival(sample, side.timing.median_ns))
         resolution = max(side.device.timer_resolution_ns for side in sides)
         Interleaving(list(rivals), margin, resolution, seconds=1.5).run(drop_losers=False)
-    return rivals
+        return rivals
+    return None

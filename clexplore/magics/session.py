@@ -12,7 +12,7 @@ from clexplore.cell import reader
 from clexplore.cell.dispatch import Outcome, dispatch
 from clexplore.cell.values import make_plan
 from clexplore.engine import discovery
-from clexplore.evaluation.compare import compare
+from clexplore.evaluation.compare import compared
 from clexplore.kernel import Kernel
 from clexplore.model import wording
 from clexplore.model.comparison import Comparison
@@ -20,6 +20,7 @@ from clexplore.model.errors import Cancelled, Error, OptionError
 from clexplore.model.formula import expression
 from clexplore.model.plan import Plan
 from clexplore.model.program import Source
+from clexplore.model.progress import no_progress
 from clexplore.model.run import Run
 from clexplore.model.sweep import Sweep
 from clexplore.planning.scope import Scope
@@ -138,7 +139,10 @@ class Session:
 
     def clcompare(self, line: str) -> Comparison:
         names = reader.split_at(line, ", ")
-        return compare(*map(self._evaluate, names), labels=names)
+        results = [*map(self._evaluate, names)]
+        with notebook_progress() if self._has_widgets else terminal_progress(True) as progress:
+            (progress or no_progress)(0, 0, "comparing")
+            return compared(results, names)
 
     def clexplore(self, line: str) -> None:
         words = line.split()

@@ -10,16 +10,29 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from clexplore.measure.statistics import median_interval, paired_speedup
+from clexplore.measure.statistics import median_interval, paired_speedup, student_quantile
 from clexplore.model.comparison import Speedup
 from clexplore.model.timing import FEWEST_FOR_INTERVAL, StopReason
 
 _QUALIFYING_ROUNDS = 6
 _FINAL_LOOKS = (12, 24, 48, 96)
 _TURN_NS = 2e6
+_FALSE_VERDICTS = 0.05
+_FEWEST_TO_TELL_APART = 3
 _DRIFT_TO_TIME_AGAIN = 0.15
 # How much slower than the leader a rival must be in every round so far to be dropped.
 _CLEARLY_SLOWER = {2: 2.0, 3: 1.6, 4: 1.4, 5: 1.25, 6: 1.15}
+# From so many rounds on, the final stops once it has taken so many times its seconds.
+_PATIENCE = ((2 * FEWEST_FOR_INTERVAL, 1), (FEWEST_FOR_INTERVAL, 4), (0, 20))
+
+
+@dataclass(frozen=True)
+class _Noise:
+    """Of the logarithm of a round's time, over all rivals."""
+
+    variance: float
+    freedom: int
+    pairs: int
 
 
 @dataclass(eq=False)
@@ -110,11 +123,13 @@ class Interleaving:
             if len(self.rivals) < 2 or not self._round():
                 return
             leader, factor = self.leader, _CLEARLY_SLOWER.get(rounds, math.inf)
+            noise = self._noise()
             for rival in list(self.rivals):
                 pairs = zip(rival.rounds, leader.rounds, strict=True)
                 is_behind = all(own > factor * best + self.resolution_ns for own, best in pairs)
                 # Noise only adds time, so one quick launch shows that a rival was just unlucky.
-                if is_behind and rival.quickest_ns > (1 + factor) / 2 * leader.quickest_ns:
+                is_behind &= rival.quickest_ns > (1 + factor) / 2 * leader.quickest_ns
+                if is_behind and self._is_beyond_noise(rival, leader, noise):
                     rival.stopped = "dropped"
                     self.rivals.remove(rival)
 
@@ -129,13 +144,7 @@ class Interleaving:
             if rounds in _FINAL_LOOKS and self._is_settled():
                 reason: StopReason = "tight"
                 break
-            patience = (
-                1
-                if rounds >= 2 * FEWEST_FOR_INTERVAL
-                else 4
-                if rounds >= FEWEST_FOR_INTERVAL
-                else 20
-            )
+            patience = next(times for least, times in _PATIENCE if rounds >= least)
             if self.clock() - started > self.seconds * patience:
                 return
         else:
@@ -154,7 +163,28 @@ class Interleaving:
         # The leader is picked after the fact, so every pair is a chance of a false verdict.
         pairs = max(math.comb(len(self.rivals), 2), 1)
         margin = self._margin(baseline)
-        return paired_speedup(baseline.rounds, candidate.rounds, margin, 1 - 0.05 / pairs)
+        return paired_speedup(
+            baseline.rounds, candidate.rounds, margin, 1 - _FALSE_VERDICTS / pairs
+        )
+
+    def _noise(self) -> _Noise:
+        repeated = [rival.rounds for rival in self.rivals if len(rival.rounds) > 1]
+        freedom = sum(len(rounds) - 1 for rounds in repeated)
+        squares = sum(_log_variance(rounds) * (len(rounds) - 1) for rounds in repeated)
+        return _Noise(squares / max(freedom, 1), freedom, max(math.comb(len(self.rivals), 2), 1))
+
+    def _is_beyond_noise(self, rival: Rival, leader: Rival, noise: _Noise) -> bool:
+        """For when there are too few rounds for an interval: is it behind in every one, and by
+        more than the scatter of all the rivals' rounds could make it?"""
+        rounds = zip(rival.rounds, leader.rounds, strict=False)
+        gaps = [math.log(max(own, 1) / max(best, 1)) for own, best in rounds]
+        margin = math.log1p(self._margin(leader))
+        if len(gaps) < 2 or min(gaps) <= margin:
+            return False
+        own = (_log_variance(rival.rounds) + _log_variance(leader.rounds)) / 2
+        error = math.sqrt(2 * max(noise.variance, own) / len(gaps))
+        quantile = student_quantile(_FALSE_VERDICTS / 4 / noise.pairs, noise.freedom)
+        return statistics.fmean(gaps) - margin > quantile * error
 
     def _is_settled(self) -> bool:
         """Each rival is either slower than the leader, or known to be close to it."""
@@ -174,12 +204,21 @@ class Interleaving:
             return []
         leader = min(timed, key=lambda rival: rival.estimate_ns)
 
+        noise = self._noise()
+
         def is_slower(rival: Rival) -> bool:
-            speedup = self.speedup(leader, rival)
-            # A few samples cannot separate close times, but they can separate distant ones.
-            far = min(rival.rounds) > 2 * max(leader.rounds) + self.resolution_ns
-            return speedup.verdict == "slower" or (
-                speedup.verdict == "unknown" and far and len(rival.rounds) >= 3
-            )
+            if (verdict := self.speedup(leader, rival).verdict) == "slower":
+                return True
+            rounds = min(len(rival.rounds), len(leader.rounds))
+            is_short = verdict == "unknown" or rounds < _FINAL_LOOKS[1]
+            if not is_short or rounds < _FEWEST_TO_TELL_APART:
+                return False
+            return self._is_beyond_noise(rival, leader, noise)
 
         return [rival for rival in timed if not is_slower(rival)]
+
+
+def _log_variance(times: list[float]) -> float:
+    logs = [math.log(max(time, 1)) for time in times]
+    mean = statistics.fmean(logs)
+    return sum((log - mean) ** 2 for log in logs) / (len(logs) - 1)

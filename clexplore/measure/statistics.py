@@ -47,6 +47,12 @@ def summarize(
     return Timing(median, interval, samples, device.timer_resolution_ns, stopped, wall, cold)
 
 
+def student_quantile(tail: float, freedom: int) -> float:
+    """What Student's t exceeds with this chance. Wallace's approximation, which errs upwards."""
+    z = -statistics.NormalDist().inv_cdf(tail)
+    return math.sqrt(freedom * math.expm1(z * z / (freedom - 0.5)))
+
+
 def smallest_difference(device: Device) -> float:
     """Closer times than this fraction are a tie: two builds of one kernel differ as much."""
     return 0.01 if device.kind == "gpu" else 0.03
@@ -69,7 +75,7 @@ def paired_speedup(
     """From times taken in turns. Each round gives one ratio, so drift cancels."""
     ratios = [max(one, 1) / max(other, 1) for one, other in zip(baseline, candidate, strict=False)]
     low, high = median_interval(ratios, confidence)
-    enough = _trimmed(len(ratios), 0.95) >= 0
+    enough = _trimmed(len(ratios), confidence) >= 0
     return _speedup(statistics.median(ratios), low, high, margin, enough)
 
 

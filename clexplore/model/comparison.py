@@ -1,6 +1,6 @@
 """How results stand against a baseline."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from clexplore.model import wording
@@ -17,9 +17,13 @@ class Speedup:
     ratio: float
     interval: tuple[float, float]
     verdict: Verdict
-    """`unknown` when there are too few samples to tell."""
+    """`unknown` when there are too few samples to tell, or the problems differ."""
+    difference: str = ""
+    """How the problems differ. The ratio is then only one of times, and no speed-up."""
 
     def __str__(self) -> str:
+        if self.difference:
+            return f"no verdict, since the problems differ: {self.difference}"
         if self.verdict == "unknown":
             return f"speed-up {wording.significant(self.ratio)}×, from too few launches to judge"
         low, high = map(wording.significant, self.interval)
@@ -34,6 +38,14 @@ class Contender:
     speedup: Speedup | None
     """None for the baseline."""
     ok: bool = True
+    outputs_agree: bool | None = None
+    """With the baseline's; None where that cannot be told."""
+    about_outputs: str = ""
+    """Where they differ, or why it cannot be told."""
+    elements: int | None = None
+    """How many it worked on, where the problems differ."""
+    figures: dict[str, float] = field(default_factory=dict)
+    """From its rates, and its views of `--inspect`."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,7 @@ class Comparison(Presentable):
     """The baseline first."""
     interleaved: bool
     """Timed again in turns; otherwise compared on stored samples, which drift can mislead."""
+    in_flags: bool = True
 
     @property
     def speedup(self) -> Speedup:
@@ -52,4 +65,15 @@ class Comparison(Presentable):
 
     @property
     def verdict(self) -> Verdict:
-        return self.speedup.verdict
+        return self.speedup.verdict if self.same_problem else "unknown"
+
+    @property
+    def same_problem(self) -> bool:
+        """False if any result worked on another amount of data than the baseline."""
+        return not any(each.speedup and each.speedup.difference for each in self.contenders)
+
+    @property
+    def outputs_agree(self) -> bool | None:
+        """All with the baseline's, up to rounding. None where that cannot be told."""
+        found = {each.outputs_agree for each in self.contenders[1:]}
+        return False if False in found else None if None in found else True

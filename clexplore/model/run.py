@@ -12,6 +12,7 @@ from clexplore.model.check import Check, Watch
 from clexplore.model.comparison import Comparison
 from clexplore.model.device import Device
 from clexplore.model.findings import Finding, Verification
+from clexplore.model.footprint import Footprint
 from clexplore.model.inspections import Inspected
 from clexplore.model.launch import Launch, Memory
 from clexplore.model.ndrange import NDRange
@@ -80,6 +81,10 @@ class Run(Savable, Inspected):
     """For each kernel of a sequence, the views of one of its launches."""
     ends: dict[str, Memory] = field(default_factory=dict)
     """The buffer of `schedule` in which each output of a sequence ends."""
+    footprint: Footprint | None = None
+    """In a loaded result, what it worked on."""
+    complete: bool = True
+    """False if Interrupt ended something that came after the timing."""
     in_flags: bool = True
     """Its report names options as flags, not as keywords."""
 

@@ -8,7 +8,9 @@ from clexplore.model import wording
 from clexplore.model.comparison import Comparison
 from clexplore.model.device import Device
 from clexplore.model.errors import Explanation
+from clexplore.model.footprint import Footprint
 from clexplore.model.launch import Launch
+from clexplore.model.point import Point
 from clexplore.model.presentable import Savable, views
 from clexplore.model.run import Outputs, Run
 from clexplore.model.schedule import Schedule
@@ -45,6 +47,10 @@ class Row:
     events: tuple[Event, ...] = ()
     explanation: Explanation | None = None
     """Of the error that is its reason."""
+    skips_work: bool = False
+    """It leaves unwritten what other rows write, so it cannot win."""
+    point: Point | None = None
+    """None in a loaded result."""
 
     @property
     def median_ns(self) -> float:
@@ -74,6 +80,11 @@ class Sweep(Savable):
     """The first configuration that ran correctly, with its outputs."""
     schedule: Schedule | None = None
     """The one behind `best`, for timing it again. None in a loaded result."""
+    winner: Run | None = None
+    """A launch of `best`, or else of its problem, for its outputs. None in a loaded result."""
+    footprint: Footprint | None = None
+    """In a loaded result, what `best` worked on."""
+    interrupted: bool = False
     plan: Any = None
     in_flags: bool = True
 
@@ -85,14 +96,19 @@ class Sweep(Savable):
             if row.status == "ok" and row.timing:
                 groups.setdefault(row.problem, []).append(row)
         return [
-            sorted(rows, key=lambda row: (not row.tied, row.median_ns))
+            sorted(rows, key=lambda row: (not row.tied, row.skips_work, row.median_ns))
             for _, rows in sorted(groups.items())
         ]
 
     @property
     def best(self) -> Row | None:
-        """The fastest correct row; of the largest problem, if there are several."""
-        return self.tied[0] if self.tied else None
+        """The fastest correct row; of the largest problem, so None if no row of that is correct."""
+        return next(iter(self.tied), None)
+
+    @property
+    def complete(self) -> bool:
+        """Every configuration was tried, and nothing was interrupted."""
+        return not self.untried and not self.interrupted
 
     @property
     def best_launch(self) -> Launch | None:
@@ -101,12 +117,14 @@ class Sweep(Savable):
     @property
     def tied(self) -> list[Row]:
         """The rows that cannot be told from `best`, itself included."""
-        return [row for row in self.rankings[-1] if row.tied] if self.rankings else []
+        largest = max((row.problem for row in self.rows), default=0)
+        rows = (row for row in self.rows if row.tied and row.problem == largest)
+        return sorted((r for r in rows if r.status == "ok" and r.timing), key=lambda r: r.median_ns)
 
     @property
     def ok(self) -> bool:
         """Something ran correctly, and nothing that ran was wrong or faulty."""
-        faulty = any(row.status in ("wrong", "crashed", "timeout") for row in self.rows)
+        faulty = any(r.status in ("wrong", "crashed", "timeout") or r.skips_work for r in self.rows)
         return self.best is not None and not faulty
 
     @property

@@ -1,14 +1,17 @@
 """What the source says about a kernel's parameters that drivers do not."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 from typing import cast
 
 from tree_sitter import Node
 
+from clexplore.model.program import Program
 from clexplore.model.signature import AddressSpace, Parameter
 from clexplore.source.cleaning import without_comments
-from clexplore.source.parsing import Parsed, declarator_chain, parse, text_of, walk
+from clexplore.source.parsing import declarator_chain, parse, text_of, walk
 
 _DIRECTIVE = re.compile(r"^[ \t]*#(?:\\\n|[^\n])*", re.MULTILINE)
 
@@ -51,13 +54,30 @@ def _parameter(node: Node, words: set[str]) -> Parameter:
     )
 
 
-def with_usage(parameter: Parameter, text: str, kernel: str) -> Parameter:
-    """The parameter, with how the kernel uses it."""
-    if parameter.kind == "image":
-        return replace(parameter, pixel=_pixel_suffix(parameter, without_comments(text)))
-    if parameter.kind == "buffer" and not parameter.read_only:
-        return replace(parameter, write_only=_only_assigned(parse(text), kernel, parameter.name))
-    return parameter
+def with_usage(
+    parameters: Iterable[Parameter], program: Program, kernel: str
+) -> tuple[Parameter, ...]:
+    """The parameters, with how the kernel uses them."""
+
+    def used(parameter: Parameter) -> Parameter:
+        if parameter.kind == "image":
+            return replace(
+                parameter, pixel=_pixel_suffix(parameter, without_comments(program.text))
+            )
+        if parameter.kind == "buffer" and not parameter.read_only:
+            return replace(
+                parameter, write_only=parameter.name in assigned and not hidden(parameter)
+            )
+        return parameter
+
+    def hidden(parameter: Parameter) -> bool:
+        """A macro from the command line may stand for the name, or paste it together."""
+        return parameter.name in in_options or "##" in options
+
+    options = " ".join(program.options)
+    in_options = set(re.findall(r"\w+", options.replace("-D", " ")))
+    assigned = _only_assigned(program.text, kernel)
+    return tuple(map(used, parameters))
 
 
 def _pixel_suffix(image: Parameter, code: str) -> str:
@@ -69,15 +89,20 @@ def _pixel_suffix(image: Parameter, code: str) -> str:
     return str(suffixes.pop()) if len(suffixes) == 1 else ""
 
 
-def _only_assigned(parsed: Parsed, kernel: str, name: str) -> bool:
-    """Whether every use is `name[...] = ...`. In any doubt, no."""
-    function = parsed.function(kernel)
+@lru_cache(maxsize=16)
+def _only_assigned(text: str, kernel: str) -> frozenset[str]:
+    """The names of which every use is `name[...] = ...`. In any doubt, none."""
+    function = parse(text).function(kernel)
     body = function and function.child_by_field_name("body")
-    macros = " ".join(_DIRECTIVE.findall(without_comments(parsed.text)))
-    if body is None or body.has_error or re.search(rf"##|\b{name}\b", macros):
-        return False
-    uses = [node for node in walk(body) if text_of(node) == name and not node.child_count]
-    return bool(uses) and all(map(_is_assigned_element, uses))
+    macros = " ".join(_DIRECTIVE.findall(without_comments(text)))
+    if body is None or body.has_error or "##" in macros:
+        return frozenset()
+    assigned: set[str] = set()
+    others = set(re.findall(r"\w+", macros))
+    for node in walk(body):
+        if not node.child_count and node.is_named:
+            (assigned if _is_assigned_element(node) else others).add(text_of(node))
+    return frozenset(assigned - others)
 
 
 def _is_assigned_element(use: Node) -> bool:

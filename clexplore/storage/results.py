@@ -14,6 +14,7 @@ import cattrs
 import numpy as np
 
 import clexplore
+from clexplore.measure.footprints import footprint
 from clexplore.model.errors import OptionError
 from clexplore.model.files import full_path, write_atomically
 from clexplore.model.recording import Recording
@@ -130,6 +131,8 @@ def _with_outputs(run: Run, keep_all: bool) -> Run:
 
 
 def to_data(result: Stored, outputs: bool = False) -> dict[str, Any]:
+    if not isinstance(result, Recording) and (result.schedule or getattr(result, "winner", None)):
+        result = dataclasses.replace(result, footprint=footprint(result))
     if isinstance(result, Run):
         result = _with_outputs(result, outputs)
     elif isinstance(result, Recording):

@@ -17,6 +17,7 @@ from clexplore.model import (
     trace,
 )
 from clexplore.model.device import Device
+from clexplore.model.footprint import Footprint, Sketch
 from clexplore.model.launch import ImageFormat, Sampler
 from clexplore.model.ndrange import NDRange
 from clexplore.model.recording import KeptArgument, KeptLaunch, KernelSource, Recording
@@ -27,10 +28,11 @@ FORMAT = 1
 KEYS: dict[type, str] = {
     Run: """kernel_name device ndrange source_hash timing outputs findings printed params
         verifications events overheads work warnings notes shown comparison check watch timeline
-        traffic lines roofline code in_flags trace is_sequence parts""",
+        traffic lines roofline code in_flags trace is_sequence parts footprint complete""",
     sweep.Sweep: """kernel_name device source_hash rows axes problem_axes verified untried
-        duration_s notes comparison first in_flags""",
-    sweep.Row: "params status timing reason problem tied differs work events explanation",
+        duration_s notes comparison first in_flags footprint interrupted""",
+    sweep.Row: """params status timing reason problem tied differs work events explanation
+        skips_work""",
     Device: """name kind vendor platform family driver version compute_units clock_mhz
         max_work_group_size max_work_item_sizes local_mem_bytes constant_mem_bytes global_mem_bytes
         max_alloc_bytes cache_bytes timer_resolution_ns address_bits non_uniform_groups extensions
@@ -57,9 +59,12 @@ KEYS: dict[type, str] = {
     findings.Verification: """subject passed message wrong shape differences where only_unwritten
         is_partial largest is_unsure""",
     findings.LargestError: "ulps relative absolute typical_ulps",
-    comparison.Comparison: "contenders interleaved",
-    comparison.Contender: "label device timing speedup ok",
-    comparison.Speedup: "ratio interval verdict",
+    comparison.Comparison: "contenders interleaved in_flags",
+    comparison.Contender: """label device timing speedup ok outputs_agree about_outputs elements
+        figures""",
+    comparison.Speedup: "ratio interval verdict difference",
+    Footprint: "inputs outputs work_items source strides arguments macros steps",
+    Sketch: "name shape size nbytes used span digest before rtol sums magnitudes extremes",
     check.Check: "ndrange faults coverage simulated seconds is_replay checkers outputs",
     check.Fault: "finding groups roles",
     check.Role: "label local_ids",
@@ -90,7 +95,8 @@ KEYS: dict[type, str] = {
 }
 DERIVED: dict[type, tuple[str, ...]] = {
     Run: ("ok",),
-    sweep.Sweep: ("ok",),
+    sweep.Sweep: ("ok", "complete"),
+    comparison.Comparison: ("same_problem", "outputs_agree"),
     NDRange: ("num_groups",),
     Recording: ("shares", "kernels", "transfers"),
 }

@@ -1,66 +1,182 @@
 """With no right answer to go by, finds the configurations whose outputs are unlike the rest."""
 
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
+import numpy as np
+
+from clexplore.binding.poison import alike
+from clexplore.engine.session import DeviceSession
+from clexplore.evaluation.reruns import Reruns
 from clexplore.evaluation.trial import Data
+from clexplore.measure.footprints import loose_rtol
 from clexplore.measure.verify import mismatches
 from clexplore.model import wording
 from clexplore.model.launch import Memory
 from clexplore.model.types import Array
+from clexplore.planning.resolver import Prepared
 
 Member = TypeVar("Member")
 
-_MOST_CAMPS = 6
-# Looser than for a right value: configurations may rightly add in different orders.
-_RTOL = {2: 3e-2, 4: 1e-3, 8: 1e-9}
+_MOST_CAMPS, _MOST_IDLE_TO_TEST = 6, 64
+# A row that writes a little more than the others is likelier to overrun than they are to skip.
+_SHARE_THAT_IS_SKIPPED = 0.1
 
 
 @dataclass(eq=False)
 class _Camp:
     """Configurations that gave the same array."""
 
-    array: Array | None
-    size: int = 0
-    rivals: list["_Camp"] = field(default_factory=list)
+    name: str
+    array: Array | None = None
+    before: Array | None = None
+    rtol: float | None = None
+    founder: Prepared | None = None
+    """One that can be run again, to see what it writes."""
+    members: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class _Vote:
+    camp: _Camp
+    rivals: list[_Camp]
+    """The camps of that array."""
+    is_idle: bool
+    """The array is as it was before."""
+    prepared: Prepared | None
+
+
+@dataclass(frozen=True)
+class _Standing:
+    dissent: str = ""
+    is_outvoted: bool = False
+    skips_work: bool = False
 
 
 class Agreement(Generic[Member]):
+    """The most rows decide; but one that leaves the work undone has no vote."""
+
     def __init__(self) -> None:
         self._camps: dict[tuple[str, tuple[int, ...]], list[_Camp]] = {}
-        self._joined: dict[Member, dict[str, _Camp]] = {}
+        self._votes: dict[Member, list[_Vote]] = {}
+        self._skipped: dict[tuple[_Camp, _Camp, Prepared | None], int] = {}
+        self._standings: dict[Member, _Standing] | None = None
 
     def add(self, member: Member, data: Data) -> None:
-        for name, bound in data.prepared.bound.items():
-            if not isinstance(bound.argument, Memory) or bound.parameter.read_only:
-                continue
-            array = data.outputs.get(name, bound.before)
-            assert array is not None
-            dtype = bound.argument.data.dtype
-            rtol = _RTOL[dtype.itemsize] if dtype.kind == "f" else None
+        votes = []
+        for name, array, before, dtype in _results(data):
+            rtol = loose_rtol(dtype) or None
             # Arrays of different shapes, such as one partial sum for each group, are not compared.
             camps = self._camps.setdefault((name, array.shape), [])
-            for camp in camps:
-                known = camp.array
-                if known is array or (
-                    known is not None and mismatches(array, known, dtype, rtol)[0] is None
-                ):
-                    break
-            else:
-                camps.append(
-                    camp := _Camp(array if len(camps) < _MOST_CAMPS else None, rivals=camps)
-                )
-            camp.size += 1
-            self._joined.setdefault(member, {})[name] = camp
+            camp = next((each for each in camps if _is_in(each, array, dtype, rtol)), None)
+            if camp is None:
+                camp = _Camp(name)
+                if len(camps) < _MOST_CAMPS:
+                    camp = _Camp(name, array, before, rtol, data.prepared)
+                    camps.append(camp)
+            camp.members += 1
+            is_idle = _is_unchanged(array, before)
+            is_own = is_idle and camp.members <= _MOST_IDLE_TO_TEST
+            votes.append(_Vote(camp, camps, is_idle, data.prepared if is_own else camp.founder))
+        self._votes[member], self._standings = votes, None
 
     def is_outvoted(self, member: Member) -> bool:
-        camps = self._joined.get(member, {}).values()
-        return any(rival.size > camp.size for camp in camps for rival in camp.rivals)
+        return self._standing(member).is_outvoted
+
+    def skips_work(self, member: Member) -> bool:
+        return self._standing(member).skips_work
 
     def dissent(self, member: Member) -> str:
         """How the member's outputs stand apart, or nothing if they do not."""
-        for name, camp in self._joined.get(member, {}).items():
-            others = max((rival.size for rival in camp.rivals if rival is not camp), default=0)
-            if others >= camp.size:
-                return f"its {name} differs from that of {wording.count(others, 'other row')}"
+        return self._standing(member).dissent
+
+    def _standing(self, member: Member) -> _Standing:
+        if self._standings is None:
+            shirking = {each: self._shirking(votes) for each, votes in self._votes.items()}
+            workers = (votes for each, votes in self._votes.items() if not shirking[each])
+            sizes = Counter(vote.camp for votes in workers for vote in votes)
+            self._standings = {
+                each: _Standing(shirking[each], True, True)
+                if shirking[each]
+                else _poll(votes, sizes)
+                for each, votes in self._votes.items()
+            }
+        return self._standings.get(member, _Standing())
+
+    def _shirking(self, votes: list[_Vote]) -> str:
+        """What it leaves undone. An array that only others use may be their scratch space."""
+        skipped = {vote: self._left_out(vote) for vote in votes}
+        if any(not vote.is_idle and not count for vote, count in skipped.items()):
+            return ""
+        for vote, count in skipped.items():
+            if count and vote.is_idle:
+                return f"it writes nothing to {vote.camp.name}, which other rows do"
+            if count:
+                elements = wording.count(count, "element")
+                return f"it leaves {elements} of {vote.camp.name} unwritten that other rows write"
         return ""
+
+    def _left_out(self, vote: _Vote) -> int:
+        for rival in vote.rivals:
+            if rival is not vote.camp:
+                key = vote.camp, rival, vote.prepared
+                if key not in self._skipped:
+                    self._skipped[key] = _skipped(*key)
+                if self._skipped[key]:
+                    return self._skipped[key]
+        return 0
+
+
+def _results(data: Data) -> list[tuple[str, Array, Array | None, np.dtype[np.generic]]]:
+    """Each array that may be an output: as it ended, as it began, and its type on the device."""
+    bound = data.prepared.bound
+    found = [(n, array, None, array.dtype) for n, array in data.outputs.items() if n not in bound]
+    return [*found] + [
+        (name, data.outputs.get(name, each.before), each.before, each.argument.data.dtype)
+        for name, each in bound.items()
+        if isinstance(each.argument, Memory) and each.before is not None
+        if name in data.outputs or not each.parameter.read_only
+    ]
+
+
+def _is_in(camp: _Camp, array: Array, dtype: np.dtype[np.generic], rtol: float | None) -> bool:
+    assert camp.array is not None
+    return camp.array is array or mismatches(array, camp.array, dtype, rtol)[0] is None
+
+
+def _is_unchanged(array: Array, before: Array | None) -> bool:
+    if before is None or array is before or array.shape != before.shape:
+        return array is before
+    start = (slice(0, 1),) * (array.ndim - 1) + (slice(0, 64),) * min(array.ndim, 1)
+    return bool(alike(array[start], before[start]).all() and alike(array, before).all())
+
+
+def _skipped(camp: _Camp, rival: _Camp, prepared: Prepared | None) -> int:
+    """How many elements it leaves that the rival writes, if that is all their difference."""
+    if camp.array is None or camp.before is None or rival.array is None or prepared is None:
+        return 0
+    if camp.before.shape != camp.array.shape:
+        return 0
+    differs, _ = mismatches(camp.array, rival.array, camp.array.dtype, camp.rtol)
+    if differs is None or (differs & ~alike(camp.array, camp.before)).any():
+        return 0
+    bound = prepared.bound[camp.name]
+    if bound.is_new or bound.parameter.write_only:
+        # It may have written the very value that was there.
+        reruns = Reruns(prepared, partial(DeviceSession, prepared.schedule.device))
+        if marked := reruns.on_marker(camp.name):
+            differs = differs & marked[1]
+    count, written = np.count_nonzero(differs), np.count_nonzero(~alike(rival.array, camp.before))
+    return int(count) if count > _SHARE_THAT_IS_SKIPPED * written else 0
+
+
+def _poll(votes: list[_Vote], sizes: Counter[_Camp]) -> _Standing:
+    dissent, is_outvoted = "", False
+    for camp, rivals in ((vote.camp, vote.rivals) for vote in votes):
+        others = max((sizes[rival] for rival in rivals if rival is not camp), default=0)
+        if others >= sizes[camp] and not dissent:
+            dissent = f"its {camp.name} differs from that of {wording.count(others, 'other row')}"
+        is_outvoted |= others > sizes[camp]
+    return _Standing(dissent, is_outvoted)

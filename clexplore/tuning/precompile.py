@@ -1,10 +1,13 @@
 """Compiles a sweep's programs ahead, in workers of their own."""
 
 import contextlib
+import math
 import os
+import queue
 import threading
+import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 from typing import Self
 
@@ -27,6 +30,9 @@ _HELPER_SETTINGS = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 # PoCL compiles one variant for grids narrower than this in every dimension, and another above.
 _POCL_SMALL_GRID = 2**16
 
+Binary = Future[bytes | None]
+Job = Callable[[Worker], bytes | None]
+
 spare_compilers = IdlePool(Worker.stop, _MOST_HELPERS)
 
 
@@ -45,55 +51,68 @@ class Precompiler:
     """A failure here is ignored: the main worker meets it again, and reports it."""
 
     def __init__(self, device: Device, helpers: int) -> None:
-        self.device = device
-        self._helpers = helpers
-        self._workers: list[Worker] = []
-        self._own = threading.local()
-        self._pool = ThreadPoolExecutor(max(helpers, 1), "clexplore-compile", self._get_ready)
+        self.device, self.helpers = device, helpers
+        self._jobs: queue.SimpleQueue[tuple[Binary, Job] | None] = queue.SimpleQueue()
         self._stop = threading.Event()
-        self._binaries: dict[Program, Future[bytes | None]] = {}
-        self._pending: list[Future[bytes | None]] = []
+        self._binaries: dict[Program, Binary] = {}
+        self._pending: list[Binary] = []
+        self._ready: set[threading.Thread] = set()
+        self._idle: set[threading.Thread] = set()
+        for _ in range(helpers):
+            threading.Thread(target=self._help, name="clexplore-compile", daemon=True).start()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        """Waits for none that is starting or compiling: it becomes a spare in its own time."""
+        self.forget()
         self._stop.set()
-        self._pool.shutdown(cancel_futures=True)
-        for worker in self._workers:
-            if worker.pid:
-                spare_compilers.put(worker)
+        for _helper in range(self.helpers):
+            self._jobs.put(None)
+        for thread in list(self._idle):
+            thread.join()
 
-    def _get_ready(self) -> None:
+    def _help(self) -> None:
         """Each thread starts its helper before it takes a job, so no job waits behind a start."""
         unstarted = runtimes.new_worker(self.device.runtime, _HELPER_SETTINGS)
         spare = spare_compilers.take(lambda each: each.environment == unstarted.environment)
-        self._own.worker = spare or unstarted
-        self._workers.append(self._own.worker)
-        with cancellable(self._stop), contextlib.suppress(Error, Cancelled):
-            building.compile_program(self.device, discovery.TRIAL, self._own.worker)
+        worker, thread = spare or unstarted, threading.current_thread()
+        with cancellable(self._stop):
+            with contextlib.suppress(Error, Cancelled):
+                building.compile_program(self.device, discovery.TRIAL, worker)
+            self._ready.add(thread)
+            self._idle.add(thread)
+            for future, job in iter(self._jobs.get, None):
+                if not future.set_running_or_notify_cancel():
+                    continue
+                self._idle.discard(thread)
+                binary = None
+                try:
+                    with contextlib.suppress(Error, Cancelled):
+                        binary = job(worker)
+                finally:
+                    self._idle.add(thread)
+                    future.set_result(binary)
+        if worker.pid:
+            spare_compilers.put(worker)
 
-    @property
-    def width(self) -> int:
-        """How many programs are compiled at once."""
-        return max(self._helpers, 1)
-
-    def start(self, configurations: Sequence[Configuration]) -> None:
+    def start(self, configurations: Sequence[Configuration], deadline: float = math.inf) -> None:
         """Compile these. Except on a GPU this waits, since compilers would disturb any timing."""
-        if not self._helpers:
+        if not self.helpers:
             return
         for configuration in configurations:
             with contextlib.suppress(Error):
                 self._compile(configuration.program())
         if self.device.kind == "gpu":
             return
-        self._settle()
+        self._settle(deadline)
         if self.device.family == "pocl":
             for configuration in configurations:
                 with contextlib.suppress(Error):
                     if programs.remembered(self.device, configuration.program()):
                         self._warm(configuration.prepare().launch)
-            self._settle()
+            self._settle(deadline)
 
     def _compile(self, program: Program) -> None:
         if program in self._binaries or programs.remembered(self.device, program):
@@ -127,29 +146,49 @@ class Precompiler:
 
         self._submit(job)
 
-    def hand_over(self, program: Program) -> None:
-        """Load a helper's result into the main worker, which builds any that none has begun."""
-        future = self._binaries.pop(program, None)
-        if future and not future.cancel():
-            _await([future])
-            if binary := future.result():
-                building.compile_program(self.device, program, binary=binary)
+    def take(self, wanted: Sequence[Program | None], deadline: float) -> int | None:
+        """Which of these to launch next, loaded into the main worker. None when time is up."""
+        futures = [self._binaries.get(program) if program else None for program in wanted]
+        while (index := self._available(futures)) is None:
+            if time.monotonic() > deadline:
+                return None
+            _wait_a_moment([*filter(None, futures)], FIRST_COMPLETED)
+        program, future = wanted[index], futures[index]
+        if program and future:
+            del self._binaries[program]
+            if not future.cancelled() and (binary := future.result()):
+                with contextlib.suppress(Error):
+                    building.compile_program(self.device, program, binary=binary)
+        return index
 
-    def _settle(self) -> None:
-        _await(self._pending)
+    def _available(self, futures: Sequence[Binary | None]) -> int | None:
+        done = (index for index, future in enumerate(futures) if not future or future.done())
+        if (index := next(done, None)) is not None or 2 * len(self._ready) >= self.helpers:
+            return index
+        # While the helpers start, the main worker builds for itself.
+        return next((i for i, future in enumerate(futures) if future and future.cancel()), None)
+
+    def forget(self) -> None:
+        """Drop all that no helper has begun."""
+        for future in (*self._binaries.values(), *self._pending):
+            future.cancel()
+        self._binaries, self._pending = {}, []
+
+    def _settle(self, deadline: float) -> None:
+        while not all(future.done() for future in self._pending):
+            if time.monotonic() > deadline:
+                self._pending = [future for future in self._pending if not future.cancel()]
+            _wait_a_moment(self._pending, ALL_COMPLETED)
         self._pending = []
 
-    def _submit(self, job: Callable[[Worker], bytes | None]) -> "Future[bytes | None]":
-        def run() -> bytes | None:
-            with cancellable(self._stop), contextlib.suppress(Error, Cancelled):
-                return job(self._own.worker)
-            return None
-
-        self._pending.append(self._pool.submit(run))
-        return self._pending[-1]
+    def _submit(self, job: Job) -> Binary:
+        self._jobs.put((future := Binary(), job))
+        if self.device.kind != "gpu":
+            self._pending.append(future)
+        return future
 
 
-def _await(futures: Sequence["Future[bytes | None]"]) -> None:
-    while wait(futures, timeout=0.05).not_done:
-        if is_cancelled():
-            raise Cancelled
+def _wait_a_moment(futures: Sequence[Binary], until: str) -> None:
+    wait(futures, 0.05, until)
+    if is_cancelled():
+        raise Cancelled

@@ -1,65 +1,90 @@
-"""Carries out a plan that has choices, and makes its `Sweep` from the journal."""
+"""Carries out a plan that has choices, and makes its `Sweep`."""
 
 import re
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 from clexplore.evaluation.compare import against, baseline_of
 from clexplore.evaluation.evaluator import Evaluator
-from clexplore.evaluation.trial import Journal
 from clexplore.model import wording
 from clexplore.model.errors import OptionError
 from clexplore.model.plan import OPTIONS, Plan
-from clexplore.model.progress import Progress
+from clexplore.model.progress import Progress, no_progress
 from clexplore.model.spelling import spell
 from clexplore.model.sweep import Sweep
 from clexplore.planning.resolver import Resolver
 from clexplore.planning.space import Space
 from clexplore.tuning.sweeper import Sweeper
 
+MOST_IN_FULL = 10_000
+
 
 def run_sweep(resolver: Resolver, space: Space, progress: Progress | None = None) -> Sweep:
-    """An interrupt ends it early, and keeps the rows so far."""
-    plan, start = resolver.plan, resolver.at(space.points[0])
+    """An interrupt ends it early, and keeps what was measured. With nothing, it comes through."""
+    plan, start, progress = resolver.plan, resolver.at(space.first), progress or no_progress
     _refuse_single_launch_options(plan, space)
-    baseline, journal, started, notes = baseline_of(start), Journal(), time.monotonic(), []
-    with Evaluator.alone(progress) as evaluator:
-        sweeper = Sweeper(evaluator, resolver, space, journal, evaluator.progress)
+    budget_s = start.scope.number("budget")
+    if space.size > MOST_IN_FULL and not budget_s:
+        raise OptionError(
+            f"the sweep has {space.size:,} configurations, and at most {MOST_IN_FULL:,} are tried "
+            "in full.",
+            f"Search it with {spell('budget', 60)}, or prune it with {spell('where')}.",
+        )
+    baseline, interrupted = baseline_of(start), False
+    with Evaluator.alone() as evaluator:
+        sweeper = Sweeper(evaluator, resolver, space, progress)
         try:
             sweeper.run()
-            first, best = sweeper.first, sweeper.best
         except KeyboardInterrupt:
-            first = best = None
-            notes.append("Interrupted: these are the rows so far, and no array was changed.")
-    errors = [trial.error for trial in journal.values() if isinstance(trial.error, OptionError)]
-    if errors and len(errors) == len(journal):
-        raise errors[0]
-    problem = {point: number for number, points in enumerate(space.problems) for point in points}
-    rows = [journal[point].row(problem[point]) for point in space.points if point in journal]
-    # A row that is right but was never timed is as good as untried.
-    rows = [row for row in rows if row.timing or row.status != "ok"]
-    if (untried := len(space.points) - len(rows)) and not notes:
+            if all(row.status in ("illegal", "build-failed") for row in sweeper.rows.values()):
+                raise
+            interrupted = True
+    if sweeper.option_error:
+        raise sweeper.option_error
+    sweep = _sweep(resolver, space, sweeper, interrupted)
+    if not baseline or not sweep.best or interrupted:
+        return sweep
+    try:
+        progress(0, 0, "comparing with the baseline")
+        return against(baseline, sweep)
+    except KeyboardInterrupt:
+        note = "Interrupted while comparing with the baseline. All the rows are here."
+        return replace(sweep, interrupted=True, notes=(*sweep.notes, note))
+
+
+def _sweep(resolver: Resolver, space: Space, sweeper: Sweeper, interrupted: bool) -> Sweep:
+    plan, notes = resolver.plan, []
+    first = None if interrupted else sweeper.first
+    places = dict(zip(sweeper.rows, space.numbers(list(sweeper.rows)), strict=True))
+    rows = [sweeper.rows[point] for point in sorted(places, key=places.__getitem__)]
+    untried = space.size - len(rows)
+    if interrupted:
+        notes.append("Interrupted: these are the rows so far, and no array was changed.")
+    elif untried:
         notes.append(
-            f"The budget of {start.scope.number('budget') or 0:g} s ended with "
+            f"The budget of {resolver.at(space.first).scope.number('budget') or 0:g} s ended with "
             f"{wording.count(untried, 'configuration')} untried; the promising ones went first."
         )
-    sweep = Sweep(
+    seen = sweeper.winner or sweeper.first
+    return Sweep(
         kernel_name=sweeper.kernel_name,
-        device=resolver.device,
+        device=seen.device if seen else resolver.device,
         source_hash=resolver.program({}).digest,
         rows=rows,
         axes=space.axes,
         problem_axes=space.problem_axes,
         verified=bool(plan.expect),
         untried=untried,
-        duration_s=time.monotonic() - started,
+        duration_s=time.monotonic() - space.asked_at,
         notes=(*(first.notes if first else ()), *notes, *_unused_macros(resolver, space)),
         first=first,
-        schedule=best,
+        schedule=sweeper.best,
+        winner=sweeper.winner,
+        interrupted=interrupted,
         plan=first.plan if first else plan,
         in_flags=plan.in_flags,
     )
-    return against(baseline, sweep) if baseline and sweep.best else sweep
 
 
 def _unused_macros(resolver: Resolver, space: Space) -> Iterator[str]:
@@ -76,7 +101,7 @@ def _refuse_single_launch_options(plan: Plan, space: Space) -> None:
         names = wording.listing(given)
         raise OptionError(
             f"{names} {'is' if len(given) == 1 else 'are'} for one launch, and this is a sweep "
-            f"of {wording.count(len(space.points), 'configuration')}.",
-            f"Give one value for {wording.listing(space.points[0]) or 'each choice'}, "
+            f"of {wording.count(space.size, 'configuration')}.",
+            f"Give one value for {wording.listing(space.first) or 'each choice'}, "
             f"or sweep first without {names}.",
         )

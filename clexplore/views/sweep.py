@@ -1,6 +1,7 @@
 """The report of a sweep."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -11,12 +12,17 @@ from clexplore.model.sweep import Row, Sweep, value_text
 from clexplore.views import blocks, comparison, run, sweep_charts
 from clexplore.views.blocks import Block, Facts, Header, Message, Section, Stat, Stats, Table, Tone
 
-_ROWS_SHOWN, _ROWS_FOLDED = 12, 500
+_ROWS_SHOWN, _ROWS_FOLDED, _TIES_NAMED = 12, 2000, 6
 _REASONS_SHOWN = 3
 
 
 def report(sweep: Sweep) -> Iterator[Block]:
     yield Header(sweep.kernel_name, f"on {sweep.device.label}", *_verdict(sweep))
+    if _has_one_cause(sweep):
+        yield from problems(sweep)
+        yield from (Message("note", note) for note in sweep.notes)
+        return
+    yield from _disagreement(sweep)
     yield from _summary(sweep)
     if sweep.device.is_simulator:
         yield Message("warn", "These are the simulator's times. They rank nothing on any device.")
@@ -25,16 +31,8 @@ def report(sweep: Sweep) -> Iterator[Block]:
     if charts := sweep_charts.charts(sweep):
         size = (440, 230) if len(charts) > 1 else (620, 240)
         yield blocks.Row([blocks.Picture(partial(chart.draw, *size)) for chart in charts])
-    ranked = [row for ranking in sweep.rankings for row in ranking]
-    rows = ranked + [row for row in sweep.rows if row.status != "ok"]
-    if len(rows) > _ROWS_SHOWN:
-        share = max(1, _ROWS_SHOWN // max(len(sweep.rankings), 1))
-        leaders = [row for ranking in sweep.rankings for row in ranking[:share]]
-        yield table(sweep, leaders or rows[:_ROWS_SHOWN])
-        yield Section(f"All {len(rows):,} rows", [table(sweep, rows[:_ROWS_FOLDED])], folded=True)
-    elif rows:
-        yield table(sweep, rows)
-    yield from problems(sweep)
+    yield from _tables(sweep)
+    yield from _failures(sweep)
     yield from run.compiler_warnings(sweep.first.warnings if sweep.first else ())
     yield from (Message("note", note) for note in sweep.notes)
     if sweep.comparison:
@@ -46,23 +44,39 @@ def report(sweep: Sweep) -> Iterator[Block]:
 def _verdict(sweep: Sweep) -> tuple[str, Tone]:
     good = sum(row.status == "ok" for row in sweep.rows)
     words = f"{good:,} of {len(sweep.rows):,} {'correct' if sweep.verified else 'ran'}"
+    differs = any(row.differs for row in sweep.rows)
+    if differs:
+        words += "; outputs differ"
+    elif good and not sweep.verified and sweep.ok:
+        words += "; results not verified"
+    if not sweep.complete:
+        words += "; interrupted" if sweep.interrupted else f"; {sweep.untried:,} untried"
     if not good:
         return words, "bad"
-    if not sweep.ok or any(row.differs for row in sweep.rows):
+    if not sweep.ok or differs or sweep.interrupted:
         return words, "warn"
-    return (words, "good") if sweep.verified else (f"{words}; results not verified", "note")
+    return words, "good" if sweep.verified else "note"
+
+
+def _has_one_cause(sweep: Sweep) -> bool:
+    """Every row fails in the same way, so the choices have nothing to do with it."""
+    failures = {(row.status, _why(row).problem) for row in sweep.rows}
+    return len(sweep.rows) > 1 and len(failures) == 1 and sweep.rows[0].status != "ok"
 
 
 def _summary(sweep: Sweep) -> Iterator[Block]:
-    best, tied = sweep.best, sweep.tied
-    if best is None or best.timing is None:
+    tied, rankings = sweep.tied, sweep.rankings
+    if not tied or (best := tied[0]).timing is None:
+        if rankings:
+            largest = max(sweep.rows, key=lambda row: row.problem).label(sweep.problem_axes)
+            yield Message("bad", f"There is no best row: none at {largest} ran correctly.")
         return
-    tuning = sweep_charts.tuning_axes(sweep)
-    at = f" at {best.label(sweep.problem_axes)}" if len(sweep.rankings) > 1 else ""
+    tuning, ranking = sweep_charts.tuning_axes(sweep), rankings[-1]
+    at = f" at {best.label(sweep.problem_axes)}" if sweep.problem_axes else ""
     detail = run.spread_of(best.timing)
     stats = [Stat(f"best time{at}", wording.duration(best.median_ns), detail, major=True)]
     stats += [Stat("rate", rate, major=True) for rate in best.work.rates(best.timing)]
-    slowest = max(row.median_ns for row in sweep.rankings[-1]) / max(best.median_ns, 1)
+    slowest = max(row.median_ns for row in ranking) / max(best.median_ns, 1)
     stats += [
         Stat("slowest", f"{wording.significant(slowest)}× the best"),
         Stat("tried", wording.count(len(sweep.rows), "configuration")),
@@ -71,62 +85,73 @@ def _summary(sweep: Sweep) -> Iterator[Block]:
     yield Stats(stats)
     if not tuning:
         return
-    if len(tied) == 1:
-        is_alone = len(sweep.rankings[-1]) == 1
-        why = "the only one that ran correctly" if is_alone else "measurably faster than all others"
-        why += " that agree with it" if any(row.differs for row in sweep.rankings[-1]) else ""
-        yield Facts([("Best", f"{best.label(tuning)}, {why}")])
-    else:
-        labels = [row.label(tuning) for row in tied[:6]] + [f"{len(tied) - 6} more"] * (
-            len(tied) > 6
-        )
-        yield Facts([("Tie", f"{len(tied)} cannot be told apart: {'; '.join(labels)}")])
+    if len(tied) > 1:
+        labels = [row.label(tuning) for row in tied[:_TIES_NAMED]]
+        if len(tied) > _TIES_NAMED:
+            labels.append(f"{len(tied) - _TIES_NAMED:,} more")
+        yield Facts([("Tie", f"{len(tied):,} cannot be told apart: {'; '.join(labels)}")])
+        return
+    why = "measurably faster than all others" + ("" if sweep.complete else " tried")
+    if len(ranking) == 1:
+        why = "the only one that ran correctly"
+    elif sum(not row.skips_work for row in ranking) == 1:
+        why = "the only one that does all the work"
+    elif any(row.differs for row in ranking):
+        why += " that agree with it"
+    yield Facts([("Best", f"{best.label(tuning)}, {why}")])
+
+
+def _tables(sweep: Sweep) -> Iterator[Block]:
+    rankings = sweep.rankings
+    rows = [row for ranking in rankings for row in ranking]
+    rows += [row for row in sweep.rows if row.status != "ok"]
+    if len(rows) <= _ROWS_SHOWN:
+        yield from [table(sweep, rows)] if rows else []
+        return
+    share = max(1, _ROWS_SHOWN // max(len(rankings), 1))
+    leaders = [row for ranking in rankings[-_ROWS_SHOWN:] for row in ranking[:share]]
+    yield table(sweep, leaders or rows[:_ROWS_SHOWN])
+    title = f"All {len(rows):,} rows"
+    if len(rows) > _ROWS_FOLDED:
+        title = f"The first {_ROWS_FOLDED:,} of {len(rows):,} rows; to_csv() has them all"
+    yield Section(title, [table(sweep, rows[:_ROWS_FOLDED])], folded=True)
 
 
 def table(sweep: Sweep, rows: Sequence[Row]) -> Table:
     names = sweep.axes or ("global", "local")
     leaders = {ranking[0].problem: ranking[0].median_ns for ranking in sweep.rankings}
-    has_rates = any(row.work.bytes or row.work.flops for row in rows)
+    ties = Counter(row.problem for row in sweep.rows if row.tied)
+    measures = ["kernel time", "spread", "launches", "against best"]
+    if any(row.work.bytes or row.work.flops for row in rows):
+        measures.append("rate")
 
     def cells(row: Row) -> list[str]:
-        measured = [""] * (4 + has_rates)
+        measured = [""] * len(measures)
         if timing := row.timing:
             measured = [
                 wording.duration(timing.median_ns),
                 f"±{timing.spread:.1%}" if len(timing.samples_ns) > 1 else "",
                 f"{len(timing.samples_ns):,}",
                 f"{wording.significant(timing.median_ns / max(leaders[row.problem], 1))}×",
-                *[", ".join(row.work.rates(timing))] * has_rates,
-            ]
-        return [
-            *(value_text(row.params.get(name)) for name in names),
-            *measured,
-            _remark(sweep, row),
-        ]
+                ", ".join(row.work.rates(timing)),
+            ][: len(measures)]
+        values = (value_text(row.params.get(name)) for name in names)
+        return [*values, *measured, _remark(row, ties[row.problem])]
 
     def tone(row: Row) -> Tone | None:
         if row.status != "ok":
             return None if row.status == "illegal" else "bad"
         return "warn" if row.differs else "good" if row.tied else None
 
-    headers = [
-        *names,
-        "kernel time",
-        "spread",
-        "launches",
-        "against best",
-        *["rate"] * has_rates,
-        "",
-    ]
+    headers = [*names, *measures, ""]
     return Table(headers, [*map(cells, rows)], range(len(headers) - 1), [*map(tone, rows)])
 
 
-def _remark(sweep: Sweep, row: Row) -> str:
+def _remark(row: Row, ties: int) -> str:
     if row.status != "ok":
         return row.status.replace("-", " ")
     remarks = [row.reason] if row.differs else []
     if row.tied:
-        ties = sum(other.tied and other.problem == row.problem for other in sweep.rows)
         remarks.insert(0, "tied for best" if ties > 1 else "best")
     elif row.timing and row.timing.stopped == "dropped":
         remarks.append("dropped early")
@@ -134,6 +159,28 @@ def _remark(sweep: Sweep, row: Row) -> str:
 
 
 def problems(sweep: Sweep) -> Iterator[Block]:
+    """All that makes the sweep not ok."""
+    if _has_one_cause(sweep):
+        yield failure_message("bad", "", _why(sweep.rows[0]))
+    else:
+        yield from _disagreement(sweep)
+        yield from _failures(sweep)
+
+
+def _disagreement(sweep: Sweep) -> Iterator[Block]:
+    differing = [row for row in sweep.rows if row.skips_work]
+    if differing := differing or [row for row in sweep.rows if row.differs]:
+        first, others = differing[0], len(differing) - 1
+        more = f" and {wording.count(others, 'more row')}" if first.skips_work and others else ""
+        yield Message(
+            "bad" if first.skips_work else "warn",
+            f"The rows do not all give the same outputs: at {first.label(sweep.axes)}{more}, "
+            f"{first.reason}.",
+            f"Add {spell('expect')} to find out which are right.",
+        )
+
+
+def _failures(sweep: Sweep) -> Iterator[Block]:
     """Each kind of reason once, the gravest first. Reasons that differ only in numbers are one."""
     kinds: dict[tuple[str, str], list[Row]] = {}
     for row in sorted(sweep.rows, key=lambda row: row.status == "illegal"):
@@ -149,13 +196,6 @@ def problems(sweep: Sweep) -> Iterator[Block]:
     yield from messages[:_REASONS_SHOWN]
     if rest_of_them := messages[_REASONS_SHOWN:]:
         yield Section(wording.count(len(rest_of_them), "more reason"), rest_of_them[:100], True)
-    if differing := [row for row in sweep.rows if row.differs]:
-        yield Message(
-            "warn",
-            f"The rows do not all give the same outputs: at {differing[0].label(sweep.axes)}, "
-            f"{differing[0].reason}.",
-            f"Add {spell('expect')} to find out which are right.",
-        )
 
 
 def failure_message(tone: Tone, prefix: str, why: Explanation) -> Message:

@@ -11,7 +11,7 @@ from clexplore.views import svg
 from clexplore.views.charts import Chart, Curves, HeatMap, Mark
 
 _TITLES = {"local": "work-group size", "global": "global size"}
-_MOST_SERIES, _MOST_CELLS = 5, 40
+_MOST_SERIES, _MOST_CELLS, _MOST_MARKS = 5, 40, 200
 
 Getter = Callable[[Row], Any]
 
@@ -21,13 +21,13 @@ def tuning_axes(sweep: Sweep) -> tuple[str, ...]:
 
 
 def charts(sweep: Sweep) -> list[Chart]:
-    if sweep.best is None:
+    if (best := sweep.best) is None:
         return []
     found: list[Chart] = []
     if len({row.problem for row in sweep.rows}) > 1:
         found.append(_scaling(sweep))
-    rows = [row for row in sweep.rows if row.problem == sweep.best.problem]
-    at = f" at {sweep.best.label(sweep.problem_axes)}" if found else ""
+    rows = [row for row in sweep.rows if row.problem == best.problem]
+    at = f" at {best.label(sweep.problem_axes)}" if found else ""
     getters = _varying(tuning_axes(sweep), rows)
     if len(getters) == 1:
         ((name, get),) = getters.items()
@@ -68,9 +68,13 @@ def _ordered(values: Sequence[Any]) -> list[Any]:
     return distinct
 
 
+def _standing(row: Row) -> tuple[bool, bool, float]:
+    return not row.tied, row.skips_work, row.median_ns
+
+
 def _mark(rows: Sequence[Row], sweep: Sweep) -> Mark:
     """The best of the rows that share a place on the chart."""
-    row = min(rows, key=lambda each: each.median_ns)
+    row = min(rows, key=_standing)
     failure = "" if row.timing else row.status.replace("-", " ")
     has_rivals = bool(tuning_axes(sweep))
     return Mark(row.label(sweep.axes), row.timing, failure, is_best=row.tied and has_rivals)
@@ -86,12 +90,18 @@ def _curves(
     places = dict(zip(values, sizes if is_scale else map(float, range(len(values))), strict=True))
     is_flat = is_scale and not any(isinstance(v, tuple) and len(v) > 1 for v in values)
     ticks = {x: svg.short_count(x) if is_flat else value_text(value) for value, x in places.items()}
+    # Where there are more values than marks, a mark is the best of some neighbours.
+    slots = {value: index * _MOST_MARKS // len(values) for index, value in enumerate(values)}
     marks = {}
     for name, rows in series.items():
-        by_place: dict[float, list[Row]] = {}
+        by_slot: dict[int, list[Row]] = {}
         for row in rows:
-            by_place.setdefault(places[get(row)], []).append(row)
-        marks[name] = {x: _mark(there, sweep) for x, there in by_place.items()}
+            by_slot.setdefault(slots[get(row)], []).append(row)
+        fastest = [min(there, key=_standing) for there in by_slot.values()]
+        marks[name] = {places[get(row)]: _mark([row], sweep) for row in fastest}
+    ticks = dict(list(ticks.items())[:: -(-len(ticks) // _MOST_MARKS)]) | {
+        x: ticks[x] for x in (min(ticks), max(ticks))
+    }
     log_x = is_scale and min(sizes) > 0 and max(sizes) >= 8 * min(sizes)
     return Curves(title, label, ticks, marks, log_x)
 
@@ -122,8 +132,9 @@ def _heat_map(sweep: Sweep, getters: dict[str, Getter], rows: list[Row], at: str
     across, down = (name for name in getters if name in strongest)
     xs, ys = (_ordered([*map(getters[name], rows)]) for name in (across, down))
     cells: dict[tuple[int, int], list[Row]] = {}
+    columns, lines = ({value: index for index, value in enumerate(each)} for each in (xs, ys))
     for row in rows:
-        column, line = xs.index(getters[across](row)), ys.index(getters[down](row))
+        column, line = columns[getters[across](row)], lines[getters[down](row)]
         place = (
             column * min(len(xs), _MOST_CELLS) // len(xs),
             line * min(len(ys), _MOST_CELLS) // len(ys),

@@ -104,3 +104,37 @@ def test_a_burst_of_noise_does_not_drop_a_good_runner():
 def test_repeat_gives_exactly_so_many_launches():
     rivals, tied = race([1e6, 9e6], 0, repeat=7)
     assert ([len(rival.pairs) for rival in rivals], tied) == ([7, 7], [0])
+
+
+def short_final(times, noise, seed, **settings):
+    """The clock is the sum of the simulated launches, so slow kernels get few rounds."""
+    rng, spent = np.random.default_rng(seed), [0.0]
+
+    def rival(time):
+        def sample(count):
+            drawn = time * noise(rng, count)
+            spent[0] += drawn.sum() / 1e9
+            return [(int(each), 0) for each in drawn]
+
+        return Rival(sample, time)
+
+    rivals = [rival(time) for time in times]
+    made = Interleaving(list(rivals), 0.03, clock=lambda: spent[0], **settings)
+    made.run()
+    return [rivals.index(each) for each in made.tied()], max(len(r.rounds) for r in rivals)
+
+
+ROUGH = NOISES | {"rough": lambda rng, n: np.exp(0.4 * rng.standard_normal(n))}
+
+
+@pytest.mark.parametrize("noise", ["skewed", "heavy-tailed", "rough"])
+@pytest.mark.parametrize(("count", "repeat"), [(20, None), (20, 3), (20, 7), (3, 4), (2, None)])
+def test_identical_rivals_all_tie_95_times_in_100_in_a_short_final(noise, count, repeat):
+    finals = [short_final([1e8] * count, ROUGH[noise], seed, repeat=repeat) for seed in range(100)]
+    assert sum(len(tied) == count for tied, _ in finals) >= 95
+
+
+def test_a_short_final_still_tells_a_real_difference():
+    for seed in range(10):
+        tied, rounds = short_final([1e8] + [1.12e8] * 19, NOISES["quiet"], seed)
+        assert tied == [0] and 6 <= rounds <= 12

@@ -134,7 +134,7 @@ def test_auto_where_and_dependent_choices(notebook):
 )
 def test_an_empty_or_huge_sweep_is_refused(notebook, options):
     message = notebook.fails(f"%%clkernel --global 8 --out x {options}" + BUMP, OptionError)
-    assert "10,000" in message or "no configuration" in message
+    assert any(words in message for words in ("10,100", "1,000,000 choices", "no configuration"))
 
 
 def test_a_budget_keeps_the_rows_so_far_and_starts_with_the_promising(cpu):
@@ -155,14 +155,13 @@ def test_an_interrupt_keeps_the_rows_so_far(cpu):
 
 def test_helpers_compile_ahead_and_many_rows_race_in_heats(device, monkeypatch):
     monkeypatch.setattr("clexplore.tuning.sweeper.helper_count", lambda *_: 2)
-    monkeypatch.setattr("clexplore.tuning.sweeper._HEAT_SIZE", 4)
+    monkeypatch.setattr("clexplore.tuning.field._HEAT_SIZE", 4)
     source = "kernel void k(global int *x) { x[get_global_id(0)] = 6 / V; }"
     sweep = Kernel(source, defines={"V": [1, 2, "@", 3, 6, 5]}, device=device).sweep(
         {}, 8, 8, out="x", expect={"x": lambda V: 0 if V == "@" else 6 // V}, repeat=2
     )
     assert [row.status for row in sweep.rows] == ["ok", "ok", "build-failed", "ok", "ok", "ok"]
     assert sweep.best
-    precompile.spare_compilers.clear()
 
 
 def test_a_helper_is_kept_for_the_next_sweep(cpu):
@@ -173,6 +172,7 @@ def test_a_helper_is_kept_for_the_next_sweep(cpu):
         assert programs.remembered(cpu, resolver.at({}).program())
         return [worker.pid for worker in precompile.spare_compilers]
 
+    precompile.spare_compilers.clear()
     first = helpers_after_compiling(101)
     assert len(first) == 1 and helpers_after_compiling(102) == first
     precompile.spare_compilers.clear()
