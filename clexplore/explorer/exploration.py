@@ -1,69 +1,100 @@
 """What the explorer has measured, and how it measures more. There are no widgets here."""
 
 import contextlib
-import copy
-import itertools
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from typing import Any
+import traceback
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from clexplore.binding.packing import is_device_array
-from clexplore.engine.supervisor import is_cancelled
-from clexplore.evaluation.compare import compare
+from clexplore.evaluation.compare import baseline_of, check_comparable, compared
 from clexplore.evaluation.evaluator import Evaluator, exclusive
+from clexplore.evaluation.results import make_run
 from clexplore.evaluation.trial import Data, Journal, Trial
-from clexplore.explorer.settings import Controls, Setting
-from clexplore.measure.interleaving import Interleaving
+from clexplore.explorer.copies import with_own_data
+from clexplore.explorer.film import Film, Frame
+from clexplore.explorer.gallery import Gallery
+from clexplore.explorer.problems import Problems
+from clexplore.explorer.settings import Controls, Moves, Setting
+from clexplore.explorer.surveys import Survey, surveys
+from clexplore.explorer.tabs import Views
 from clexplore.measure.sampling import rule_for
 from clexplore.model.check import Watch
-from clexplore.model.comparison import Speedup
-from clexplore.model.errors import Cancelled, Error
-from clexplore.model.launch import Launch
+from clexplore.model.comparison import Comparison
+from clexplore.model.errors import Error, OptionError
+from clexplore.model.launch import Memory
+from clexplore.model.ndrange import NDRange
 from clexplore.model.plan import Plan
 from clexplore.model.point import NARROWED, Point
-from clexplore.model.progress import Progress
-from clexplore.model.run import Run
+from clexplore.model.run import Outputs, Run
 from clexplore.model.sweep import Sweep
+from clexplore.pipelines.functions import resolver_for
 from clexplore.planning.conflicts import check_conflicts
-from clexplore.planning.resolver import Configuration, Resolver
-from clexplore.planning.space import Space, explore_space, legal_ones
-from clexplore.tuning.sweeper import Sweeper
+from clexplore.planning.resolver import Configuration
+from clexplore.planning.space import explore_space, legal_ones
+from clexplore.views.blocks import Block, Gauges
+from clexplore.views.launch_pictures import limit_gauges
 
 # Up to this much data is sent again at each move, so that the event timeline shows its transfers.
 _RESEND_UP_TO_BYTES = 2**26
-_DATA = (np.ndarray, np.random.Generator, np.random.RandomState, bytearray)
+
+
+@dataclass(frozen=True)
+class Sight:
+    """What is drawn of a point besides its trial. It holds no array."""
+
+    ndrange: NDRange | None = None
+    gauges: Gauges | None = None
+    """An illegal launch has these two as well."""
+    run: Run | None = None
+    is_excluded: bool = False
+
+
+@dataclass(frozen=True)
+class Baseline:
+    result: Run | Sweep
+    label: str
+    point: Point | None = None
+    """Where it was pinned."""
+    job: object = None
+    """The problem that it solved there."""
+    comparisons: dict[Point, Comparison] = field(default_factory=dict)
 
 
 class Exploration:
-    """Use from one thread at a time."""
+    """All is kept by point, so whatever is drawn for a setting belongs to it.
+
+    One thread at a time measures; any may read, and move `setting`.
+    """
 
     def __init__(self, plan: Plan) -> None:
-        own = replace(plan, variables=_copied(dict(plan.variables), {}), explore=True)
-        self.plan = check_conflicts(own)
-        self._resolver, self.evaluator = Resolver(self.plan), Evaluator()
+        # A pipeline's launches may leave their groups to the runtime, as they do in its runs.
+        self.plan = check_conflicts(replace(with_own_data(plan), explore=not plan.function))
+        self._resolver, self.evaluator = resolver_for(self.plan), Evaluator()
         with exclusive():
             space = explore_space(self._resolver)
             start = next(legal_ones(self._resolver, space))
-            self.kernel_name = start.bind().launch.signature.name
+            start.bind()
+            self.kernel_name = start.built_kernel_name or ""
+            self.has_other_kernels = not plan.function and len(start.build().signatures) > 1
             self.controls = Controls(self._resolver, space, start)
         self.setting = self.controls.first
+        self._recent = self.controls.names
         self.journal = Journal()
-        self.visited: dict[Setting, None] = {}
-        self.speedups: dict[Point, Speedup] = {}
+        self.sights: dict[Point, Sight] = {}
+        self.watches: dict[Point, Watch | None] = {}
+        self.rankings: dict[frozenset[Point], Sequence[Point]] = {}
+        """For rivals that were timed in turns: the fastest, then those that tie with it."""
+        self.gallery, self.film, self.views = Gallery(plan.show), Film(), Views(self.evaluator)
+        self.wanted_step = start.scope.count("at") if plan.has("at") or not plan.inspect else 0
+        """Where the scrubber was put. None is the last step, however many a choice has."""
+        self.budget_s = start.scope.number("budget")
+        self._problems = Problems(self.journal)
+        self._well_timed: set[Point] = set()
         self._settled: set[Point] = set()
-        """Visited, and timed by the full rule."""
-        tuning = (name for name in self.controls.names if name not in self.controls.problem_names)
-        self.focus = next(tuning, "")
-        """The `-D` or `--let` control that has a chart."""
-        self.baseline: Run | Sweep | None = start.scope.evaluate(plan.baseline)
-        self.baseline_label = getattr(plan.baseline, "text", "baseline")
-        self.launch: Launch | None = None
-        """The current setting's, legal or not."""
-        self.data: Data | None = None
-        self.watch: Watch | None = None
+        self._latest: Trial | None = None
+        self.baseline: Baseline | None = None
+        if (given := baseline_of(start)) is not None:
+            self.baseline = Baseline(given, getattr(plan.baseline, "text", "baseline"))
 
     @property
     def point(self) -> Point:
@@ -71,162 +102,258 @@ class Exploration:
 
     @property
     def trial(self) -> Trial | None:
-        return self.at(self.setting)
+        return self.journal.get(self.point)
 
-    def at(self, setting: Setting) -> Trial | None:
-        return self.journal.get(self.controls.point(setting))
+    @property
+    def data(self) -> Data | None:
+        """Of the choice that ran last."""
+        return self._latest.data if self._latest else None
+
+    def step_count(self, point: Point) -> int:
+        """0 unless it is a loop or a pipeline that has run to its end."""
+        trial = self.journal.get(point)
+        has_steps = self.plan.is_sequence and trial and not trial.error
+        return len(trial.trace.launches) if has_steps and trial and trial.trace else 0
+
+    def step(self, point: Point) -> int | None:
+        """The launch that the scrubber is on."""
+        last, wanted = self.step_count(point) - 1, self.wanted_step
+        return None if last < 0 else last if wanted is None else min(wanted, last)
+
+    def frame(self, point: Point) -> Frame | None:
+        return None if (step := self.step(point)) is None else self.film.get(point, step)
+
+    def pictures(self, point: Point) -> list[Block] | None:
+        """Of the outputs. None if they are still to be drawn."""
+        if (trial := self.journal.get(point)) is None:
+            return None
+        if trial.error or (self.plan.is_sequence and self.step(point) is None):
+            return []
+        if not self.plan.is_sequence:
+            return self.gallery.get(point)
+        return frame.pictures if (frame := self.frame(point)) else None
+
+    def draw_step(self, setting: Setting, step: int) -> None:
+        point = self.controls.point(setting)
+        if self.film.get(point, step) is None:
+            data = None if self.film.has_data(point) else self._with_data(setting).data
+            if not self.journal[point].error:
+                self.film.add(step, data)
 
     def close(self) -> None:
         self.evaluator.close()
-        self._resolver = Resolver(replace(self.plan, variables={}))
-        self.data = self.launch = self.baseline = None
+        self.film.stop()
+        self._resolver, self.film = resolver_for(replace(self.plan, variables={})), Film()
+        self._problems, self.gallery = Problems(self.journal), Gallery(())
+        self.views, self._latest, self.baseline = Views(self.evaluator), None, None
 
-    def configuration(self) -> Configuration:
-        return self._resolver.at(self.point)
+    def move(self, moves: Moves) -> None:
+        """Raises Unsized, and stays, if the sizes there are not known yet."""
+        self.setting = self.controls.moved(self.setting, moves)
+        picked = [name for kind, name in reversed([*moves]) if kind == "pick"]
+        self._recent = tuple(dict.fromkeys([*picked, *self._recent]))
 
-    def visit(self, setting: Setting, picked: str = "") -> Iterator[None]:
-        """Go to a setting, by the control `picked`. Yields whenever there is more to show."""
-        if picked and picked not in self.controls.problem_names:
-            self.focus = picked
-        self.setting, self.data, self.launch, self.watch = setting, None, None, None
-        self.visited[setting] = None
-        configuration, point, known = self.configuration(), self.point, self.trial
-        with exclusive(), contextlib.suppress(Error):  # The evaluator meets it again.
-            self.launch = configuration.bind().launch
-        if known:
+    def surveys(self, setting: Setting) -> list[Survey]:
+        return surveys(self.controls, setting, self._recent)
+
+    def progress(self) -> tuple[int, int]:
+        """How many of the charts' choices have been measured, and how many there are."""
+        spots = [spot for survey in self.surveys(self.setting) for spot in survey.spots]
+        points = {spot.point for spot in spots if spot.point is not None} | {self.point}
+        unsized = sum(spot.point is None for spot in spots)
+        return sum(point in self.journal for point in points), len(points) + unsized
+
+    def rivals(self, survey: Survey) -> frozenset[Point]:
+        """Those of a chart that can win."""
+        trials = (self.journal.get(spot.point) for spot in survey.spots if spot.point is not None)
+        timed = (t for t in trials if t and t.timing and t.status == "ok" and not t.dissent)
+        return frozenset(trial.point for trial in timed if survey.has_rivals)
+
+    def needs_look(self, setting: Setting, as_rival: bool = False) -> bool:
+        if (trial := self.journal.get(self.controls.point(setting))) is None:
+            return True
+        is_compared = self._problems.has_compared(self.controls.problem(setting), trial.point)
+        return as_rival and _needs_company(trial) and not is_compared
+
+    def visit(self, setting: Setting, rest: Callable[[], None]) -> Iterator[None]:
+        """A first look, then after a `rest` all else. Yields whenever there is more to show."""
+        point = self.controls.point(setting)
+        if point not in self.journal or (
+            self.pictures(point) is None and not self.plan.is_sequence
+        ):
+            self.look(setting)
             yield
-        if not (known and known.error) and (point not in self._settled or self.plan.show):
-            yield from self._measure(configuration, known)
+        if (step := self.step(point)) is not None and self.frame(point) is None:
+            self.draw_step(setting, step)
+            yield
+        rest()
+        if point not in self._settled or point not in self.journal:
+            yield from self._settle(setting)
         trial = self.journal[point]
-        if self.plan.has("watch") and trial.status not in ("illegal", "build-failed"):
-            self.watch = self.evaluator.watch(configuration)
+        has_run = trial.status not in ("illegal", "build-failed")
+        if self.plan.has("watch") and has_run and point not in self.watches:
+            self.watches[point] = (
+                self.evaluator.watch_step(self._with_data(setting))
+                if self.plan.is_sequence
+                else self.evaluator.watch(self._configuration(setting))
+            )
             yield
-        is_timed = trial.timing and not setting.device.is_simulator
-        if self.baseline and is_timed and point not in self.speedups:
-            self.speedups[point] = compare(self.baseline, self.run()).speedup
+        baseline = self.baseline
+        is_due = baseline and point != baseline.point and point not in baseline.comparisons
+        if baseline and is_due and self.can_compare(setting):
+            baseline.comparisons[point] = compared([baseline.result, self.run(setting)])
             yield
 
-    def _evaluate(self, configuration: Configuration) -> Trial:
-        self.evaluator.keep_only(self.launch.memories() if self.launch else ())
-        is_small = bool(self.launch and self.launch.global_mem_bytes <= _RESEND_UP_TO_BYTES)
-        trial = self.evaluator.evaluate(configuration, resend=is_small)
-        self.data = trial.data
+    def _settle(self, setting: Setting) -> Iterator[None]:
+        """The full rule, then the cause of any failure."""
+        point = self.controls.point(setting)
+        known = self.journal.get(point)
+        if not (known and known.status in ("illegal", "build-failed", "timeout")):
+            trial = self._with_data(setting)
+            is_rough = trial.timing and trial.timing.stopped == "budget" and not trial.error
+            if is_rough and point not in self._well_timed:
+                self.record_timing(self.evaluator.time(trial))
+            yield
+            trial = self._with_data(setting)
+            if (explained := self.evaluator.explain(trial)) is not trial:
+                self.journal.record(explained)
+                yield
+        self._settled.add(point)
+
+    def _configuration(self, setting: Setting) -> Configuration:
+        self._resolver.memo.update(self._problems.use(self.controls.problem(setting)).memo)
+        return self._resolver.at(self.controls.point(setting))
+
+    @exclusive()
+    def look(self, setting: Setting, keep: Collection[Memory] = ()) -> Trial:
+        """Run a choice, and time it briefly if it is new. The trial has its data."""
+        configuration, key = self._configuration(setting), self.controls.problem(setting)
+        self._latest, prepared, sight = None, None, Sight()
+        with contextlib.suppress(Error):  # The evaluator meets it again.
+            sight = Sight(is_excluded=bool(configuration.excluded_by()))
+            prepared = None if sight.is_excluded else configuration.bind()
+        launch = prepared.launch if prepared and not self.plan.function else None
+        if launch and len(launch.ndrange.local_size or ()) == launch.ndrange.dimensions:
+            sight = Sight(launch.ndrange, limit_gauges(launch))
+        arguments = (each.argument for each in prepared.bound.values()) if prepared else ()
+        memories = {each for each in arguments if isinstance(each, Memory)}
+        self.evaluator.keep_only({*keep, *memories})
+        nbytes = sum(memory.data.nbytes for memory in memories)
+        trial = self._evaluate(configuration, resend=nbytes <= _RESEND_UP_TO_BYTES)
+        problem = self._problems.use(key)
+        problem.memo, problem.nbytes = dict(self._resolver.memo), nbytes
+        if known := self.journal.get(trial.point):
+            trial = _together(known, trial)
+        else:
+            first_look = replace(rule_for(setting.device), budget_s=0, patience_s=0.1)
+            trial = self.evaluator.time(trial, first_look)
+        if trial.data and not trial.error:
+            sight = replace(sight, run=_without_arrays(trial))
+            if not self.plan.is_sequence:
+                self.gallery.add(trial.point, trial.data)
+            elif trial.data.execution:
+                self.film.add_end(trial.data)
+        self.sights[trial.point] = sight
+        self.journal.record(trial)
+        if _needs_company(trial):
+            self._problems.compare(key, trial)
+        self._problems.trim({key, self.controls.problem(self.setting)})
+        self._latest = trial
         return trial
 
-    def _measure(self, configuration: Configuration, known: Trial | None) -> Iterator[None]:
-        """A first look, then the full rule, then the cause of any failure."""
-        with exclusive():
-            trial = self._evaluate(configuration)
-            if known and known.timing and not trial.error:
-                # A racy kernel may be wrong only now, or only before. Either way it is wrong.
-                worse, check = trial if trial.faults else known, known.check or trial.check
-                kept = replace(known, verifications=worse.verifications, check=check)
-                trial = replace(kept, events=trial.events, data=trial.data)
-            else:
-                first_look = replace(rule_for(configuration.device), budget_s=0, patience_s=0.1)
-                trial = self.evaluator.time(trial, first_look)
-        self.journal.record(trial)
-        yield
-        if trial.point in self._settled:
-            return
-        if trial.timing and trial.timing.stopped == "budget" and not trial.tied:
-            self.journal.record(trial := self.evaluator.time(trial))
-            yield
-        if (explained := self.evaluator.explain(trial)).check is not trial.check:
-            self.journal.record(explained)
-            yield
-        self._settled.add(trial.point)
+    def _evaluate(self, configuration: Configuration, resend: bool) -> Trial:
+        """A pipeline's function may fail for one choice, and the others are still of interest."""
+        try:
+            return self.evaluator.evaluate(configuration, resend)
+        except Exception as error:
+            if not self.plan.function:
+                raise
+            line = traceback.extract_tb(error.__traceback__)[-1]
+            problem = f"{self.kernel_name} raised {type(error).__name__}: {error}"
+            failure = OptionError(problem, f"In {line.name}, line {line.lineno}: {line.line}")
+            return Trial(configuration.point, configuration.params(), failure)
 
-    def run(self) -> Run:
-        """The current setting as a result with inputs of its own; or its Error, raised."""
-        with exclusive():
-            trial = self.journal[self.point]
-            fresh = trial if self.data or trial.error else self._evaluate(self.configuration())
-            if fresh.error:
-                raise fresh.error.extend()
-            return self.evaluator.result(replace(trial, data=self.data))
+    def record_timing(self, timed: Trial) -> None:
+        """A better time than the first look's, or the error that came in its place."""
+        known = self.journal[timed.point]
+        error, trace = timed.error or known.error, timed.trace or known.trace
+        self.journal.record(replace(known, timing=timed.timing, trace=trace, error=error))
+        self._well_timed.add(timed.point)
 
-    def check(self) -> Trial:
-        """The current setting's trial, after a search for faults."""
-        checked = self.evaluator.check(self.configuration())
-        return self.journal.record(replace(self.journal[self.point], check=checked))
+    def _with_data(self, setting: Setting) -> Trial:
+        point = self.controls.point(setting)
+        if not self._latest or self._latest.point != point or point not in self.journal:
+            self.look(setting)
+        return replace(self.journal[point], data=self.data)
 
-    def pin(self, label: str) -> None:
-        """Make the current setting the baseline."""
-        self.baseline, self.baseline_label, self.speedups = self.run(), label, {}
+    @exclusive()
+    def run(self, setting: Setting) -> Run:
+        """As a result with inputs of its own; or its Error, raised."""
+        if (trial := self._with_data(setting)).error:
+            raise trial.error.extend()
+        return self.evaluator.result(trial)
 
-    def unpin(self) -> None:
-        self.baseline = None
+    def check(self, setting: Setting) -> None:
+        """Look for faults. What is found stays with the choice, also if a later look misses it."""
+        checked = self.evaluator.check(self._configuration(setting))
+        known = self.journal[self.controls.point(setting)]
+        if checked.found_fault or not (known.check and known.check.found_fault):
+            self.journal.record(replace(known, check=checked))
 
-    def along_local(self) -> list[Setting]:
-        """The settings on the work-group chart. In 3-D, dimension 2 stays where it is."""
-        setting = self.setting
-        stops = self.controls.sizes(setting).local_stops[:2]
-        shapes = {shape + setting.local_size[2:] for shape in itertools.product(*stops)}
-        return [
-            replace(setting, local_size=shape) for shape in sorted(shapes | {setting.local_size})
-        ]
+    def can_compare(self, setting: Setting) -> bool:
+        trial = self.journal.get(self.controls.point(setting))
+        is_right = bool(trial and trial.timing and trial.status == "ok")
+        return is_right and not setting.device.is_simulator
 
-    def along_global(self) -> list[Setting]:
-        """The settings on the global-size chart: each `--let` size, or else each narrower range."""
-        setting, controls = self.setting, self.controls
-        for name in sorted(controls.problem_names):
-            sized = self.along(name)
-            if len({each.global_size for each in sized}) > 1:
-                return sized
-        stops = [stop[::-1] for stop in controls.sizes(setting).global_stops]
-        steps = range(min(max(map(len, stops)), 13 if len(stops) == 1 else 6))
-        shapes = [tuple(stop[min(step, len(stop) - 1)] for stop in stops) for step in steps]
-        return [replace(setting, global_size=shape) for shape in shapes]
+    def pin(self, setting: Setting, label: str) -> None:
+        run, point = self.run(setting), self.controls.point(setting)
+        if problem := self.why_no_baseline(point):
+            raise OptionError(f"this choice cannot be the baseline: {problem}.", "Pin a right one.")
+        check_comparable(run, "this choice")
+        self.baseline = Baseline(run, label, point, self.controls.job(setting))
 
-    def along(self, name: str) -> list[Setting]:
-        indices = range(len(self.controls.values[name]))
-        return [self.controls.picked(self.setting, name, index) for index in indices]
+    def is_baselines_problem(self) -> bool:
+        """Whether the current choice does the baseline's job, as far as is known yet."""
+        assert self.baseline
+        has_its_sizes = self.baseline.job == self.controls.job(self.setting)
+        if (comparison := self.baseline.comparisons.get(self.point)) is None:
+            return has_its_sizes
+        # Another range does the same job only in a kernel that strides, whose outputs then agree.
+        is_alike = has_its_sizes or self.baseline.point is None or comparison.outputs_agree
+        return comparison.same_problem and bool(is_alike)
 
-    def fill_in(self, progress: Progress, changed: Callable[[], None]) -> None:
-        """Sweep the charts' points. Rivals are timed in turns, so their ties are real ones."""
-        rivals = self.along_local() + (self.along(self.focus) if self.focus else [])
-        # One lucky launch must not clear a choice in which a fault has been seen.
-        rivals = [s for s in rivals if not ((known := self.at(s)) and known.faults)]
-        sizes = [s for s in self.along_global() if not self.at(s) and s not in rivals]
-        batches = [list(dict.fromkeys(rivals)), *([setting] for setting in sizes)]
-        done, total = 0, sum(map(len, batches))
-        self.data = None
+    def why_no_baseline(self, point: Point | None) -> str:
+        if point is None or (trial := self.journal.get(point)) is None:
+            return ""
+        return trial.dissent if trial.status == "ok" else "it has a fault or a wrong result"
 
-        def overall(step: int, _: int, activity: str) -> None:
-            progress(done + step, total, activity)
-            changed()
-
-        for batch in filter(None, batches):
-            space = Space(list(dict.fromkeys(map(self.controls.point, batch))))
-            seconds = Interleaving.seconds if len(batch) > 1 else 0.1
-            with exclusive():
-                Sweeper(self.evaluator, self._resolver, space, self.journal, overall, seconds).run()
-            if len(batch) == 1:  # It had no rivals to be the best of.
-                self.journal.record(replace(self.journal[space.points[0]], tied=False))
-            done += len(batch)
-            if is_cancelled():
-                raise Cancelled
-
-    def is_narrowed(self) -> bool:
-        return NARROWED in self.point
-
-    def coverage(self) -> float:
-        """The current range as a fraction of the cell's own."""
+    def coverage(self) -> float | None:
+        """The current range as a fraction of the cell's own, if it is a narrowed one."""
         own = self.controls.sizes(self.setting).global_size
-        return math.prod(self.setting.global_size) / math.prod(own)
+        fraction = math.prod(self.setting.global_size) / math.prod(own)
+        return fraction if NARROWED in self.point else None
 
 
-def _copied(value: Any, memo: dict[int, Any]) -> Any:
-    """Data of the explorer's own. Two names for one array stay one array."""
-    if id(value) not in memo:
-        memo[id(value)] = value  # For a container that holds itself.
-        if is_device_array(value):
-            memo[id(value)] = value.get()
-        elif isinstance(value, _DATA):
-            memo[id(value)] = copy.deepcopy(value)
-        elif type(value) is dict:
-            memo[id(value)] = {key: _copied(item, memo) for key, item in value.items()}
-        elif type(value) in (list, tuple):
-            memo[id(value)] = type(value)(_copied(item, memo) for item in value)
-    return memo[id(value)]
+def _needs_company(trial: Trial) -> bool:
+    """Whether only other choices can show that it is wrong."""
+    return trial.status == "ok" and not trial.verifications
+
+
+def _together(known: Trial, fresh: Trial) -> Trial:
+    """A racy kernel may fail only now, or only before. Either way it has failed."""
+    worse = known if known.faults else fresh
+    return replace(
+        fresh,
+        error=known.error or fresh.error,
+        verifications=worse.verifications,
+        check=worse.check or known.check,
+        timing=known.timing,
+        trace=known.trace,
+        dissent=known.dissent,
+    )
+
+
+def _without_arrays(trial: Trial) -> Run:
+    assert trial.data
+    run = replace(make_run(trial, trial.data.prepared.schedule), launch=None, schedule=None)
+    return replace(run, outputs=Outputs({}, {}), targets={}, ends={}, plan=None)

@@ -1,34 +1,31 @@
 """The explorer's sliders, switch and pickers, and the moves that the user makes with them."""
 
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import ipywidgets as widgets
 
-from clexplore.explorer.settings import Controls, Setting
+from clexplore.explorer.choices import typed_whole_number
+from clexplore.explorer.settings import Controls, Key, Moves, Setting
 from clexplore.model.device import Device
-from clexplore.model.sweep import value_text
+from clexplore.model.errors import OptionError
 
-Key = tuple[str, Any]
+Options = list[tuple[str, Any]]
 
 
 class Inputs:
-    def __init__(self, controls: Controls, on_move: Callable[[], None]) -> None:
+    def __init__(self, controls: Controls, on_move: Callable[[Moves], None]) -> None:
         self._controls, self._on_move = controls, on_move
-        self._moves: dict[Key, Any] = {}
-        self._holders: dict[Key, Any] = {}
-        self._lock = threading.Lock()
         self._own_change = threading.local()
+        self._last_moved: Key | None = None
         first = controls.first
-        sizes = controls.sizes(first)
-        self.global_sliders = self._size_sliders("global", sizes.global_stops, first.global_size)
-        self.local_sliders = self._size_sliders("local", sizes.local_stops, first.local_size)
-        self.named = {
-            name: self._watch(("pick", name), _picker(name, controls.values[name], pick), "index")
-            for name, pick in zip(controls.names, first.picks, strict=True)
-        }
+        dimensions = range(len(first.global_size))
+        keys: list[Key] = [(kind, d) for d in dimensions for kind in ("global", "local")]
+        keys += [("pick", name) for name in controls.names]
+        # Each has a box of its own, so that replacing it does not redraw the one with the focus.
+        self._holders = {key: widgets.Box() for key in keys}
+        self.follow(first, with_stops=True)
         self.pad = self._watch(
             ("pad", 0), widgets.Checkbox(first.pad, description="pad", indent=False)
         )
@@ -37,76 +34,105 @@ class Inputs:
             options=_device_options([first.device]), description="device"
         )
         self._watch(("device", 0), self.device)
-        dimensions = range(len(first.global_size))
-        sliders = [self._holders[kind, d] for d in dimensions for kind in ("global", "local")]
-        last = widgets.HBox([self.device, self.pad]).add_class("clx-device")
-        self.box = widgets.Box([*sliders, *self.named.values(), last]).add_class("clx-controls")
+        last = widgets.HBox([self.device, self.pad] if first.global_size else [self.device])
+        parts = [*self._holders.values(), last.add_class("clx-device")]
+        self.box = widgets.Box(parts).add_class("clx-controls")
 
-    def _size_sliders(
-        self, kind: str, stops: Sequence[Sequence[int]], size: Sequence[int]
-    ) -> list[Any]:
-        return [self._slider(kind, d, _size_options(stops[d], n), n) for d, n in enumerate(size)]
+    def _of_kind(self, wanted: str) -> dict[Any, Any]:
+        return {w: box.children[0] for (kind, w), box in self._holders.items() if kind == wanted}
 
-    def _slider(self, kind: str, dimension: int, options: list[tuple[str, int]], value: int) -> Any:
-        is_flat = len(self._controls.first.global_size) == 1
-        description = f"{kind} {'size' if is_flat else dimension}"
-        slider = widgets.SelectionSlider(options=options, value=value, description=description)
-        # In a box of its own, so that replacing it does not redraw the control that has the focus.
-        self._holders.setdefault((kind, dimension), widgets.Box()).children = [slider]
-        return self._watch((kind, dimension), slider.add_class(f"clx-{kind}-{dimension}"))
+    @property
+    def global_sliders(self) -> list[Any]:
+        return list(self._of_kind("global").values())
 
-    def _watch(self, key: Key, widget: Any, trait: str = "value") -> Any:
-        def moved(change: Any) -> None:
-            if getattr(self._own_change, "is_on", False):
-                return
-            with self._lock:
-                self._moves.pop(key, None)  # So that moves apply in the order of their last change.
-                self._moves[key] = change.new
-            self._on_move()
+    @property
+    def local_sliders(self) -> list[Any]:
+        return list(self._of_kind("local").values())
 
-        widget.observe(moved, trait)
-        return widget
+    @property
+    def named(self) -> dict[str, Any]:
+        return self._of_kind("pick")
 
-    def apply(self, setting: Setting) -> tuple[Setting, str]:
-        """The setting after the moves since the last call, and the last `-D` or `--let` moved."""
-        with self._lock:
-            moves, self._moves = self._moves, {}
-        picked = ""
-        for (kind, which), value in moves.items():
-            if kind == "pick":
-                setting, picked = self._controls.picked(setting, which, value), which
-            elif kind in ("global", "local"):
-                size = list(getattr(setting, f"{kind}_size"))
-                size[which] = value
-                setting = replace(setting, **{f"{kind}_size": tuple(size)})  # type: ignore[arg-type]
-            else:
-                setting = replace(setting, **{kind: value})
-        if picked or ("device", 0) in moves:
-            self._follow(setting)
-        return setting, picked
+    def stamp(self, setting: Setting) -> str:
+        """What the controls read at a setting. The page's script holds each panel to that."""
+        labels = [label_of(self._controls, key, self._value(setting, key)) for key in self._holders]
+        labels.append(_device_options([setting.device])[0][0])
+        if setting.global_size:
+            labels.append("true" if setting.pad else "false")
+        return "".join("|".join(labels).split())
 
-    def _follow(self, setting: Setting) -> None:
-        """Move the size sliders that another control has moved, unless the user just did."""
-        sizes = self._controls.sizes(setting)
-        kinds = (
-            ("global", self.global_sliders, sizes.global_stops, setting.global_size),
-            ("local", self.local_sliders, sizes.local_stops, setting.local_size),
-        )
-        for kind, sliders, stops, size in kinds:
-            for dimension, slider in enumerate(sliders):
-                value = self._moves.get((kind, dimension), size[dimension])
-                options = _size_options(stops[dimension], value)
-                if options == list(slider.options):
-                    self._set(slider, options, value)
-                else:  # A slider that is on show does not take on new options.
-                    sliders[dimension] = self._slider(kind, dimension, options, value)
-                    close_all(slider)
+    def read(self, texts: Mapping[str, str]) -> Moves:
+        """Numbers that were typed, or the labels of a point that was clicked, by `control_name`."""
+        moves, self._last_moved = {}, None
+        for key in self._holders:
+            if (text := texts.get(control_name(key))) is None:
+                continue
+            if key[0] == "pick":
+                moves[key] = self._controls.choices[key[1]].index_of(text)
+                continue
+            moves[key] = size = typed_whole_number(text)
+            if size < 1:
+                raise OptionError(f"a {key[0]} size must be 1 or more, not {size:,}.")
+            if size not in dict(self._holders[key].children[0].options).values():
+                self._controls.typed[key] |= {size}
+        return moves
+
+    def follow(self, setting: Setting, with_stops: bool = False) -> None:
+        """Put the controls where the setting has them. New stops cost a redraw, and can wait."""
+        for key, holder in self._holders.items():
+            value, control = self._value(setting, key), next(iter(holder.children), None)
+            options = shown = list(control.options) if control else []
+            if with_stops or value not in dict(shown).values():
+                options = self._options(setting, key)
+            if key == self._last_moved and set(options) <= set(shown):
+                options = shown  # It may be under the user's hand.
+            if control and len(options) == len(shown):
+                self._set(control, options, value)
+            else:  # A slider that is on show does not take on another number of stops.
+                holder.children = [self._control(key, options, value)]
+                if control:
+                    close_all(control)
 
     def offer_devices(self, devices: Sequence[Device]) -> None:
         current = self.device.value
         self._set(self.device, _device_options(list(dict.fromkeys([*devices, current]))), current)
 
-    def _set(self, widget: Any, options: list[tuple[str, Any]], value: Any) -> None:
+    def _value(self, setting: Setting, key: Key) -> int:
+        kind, which = key
+        if kind == "pick":
+            return setting.picks[self._controls.names.index(which)]
+        return int(setting.size(kind)[which])
+
+    def _options(self, setting: Setting, key: Key) -> Options:
+        controls = self._controls
+        values = (
+            controls.choices[key[1]].order if key[0] == "pick" else controls.stops(setting, key)
+        )
+        return [(label_of(controls, key, value), value) for value in values]
+
+    def _control(self, key: Key, options: Options, value: int) -> Any:
+        (kind, which), make = key, widgets.SelectionSlider
+        if kind == "pick":
+            description = which
+            if not self._controls.choices[which].are_numbers:
+                make = widgets.Dropdown
+        else:
+            description = (
+                f"{kind} {'size' if len(self._controls.first.global_size) == 1 else which}"
+            )
+        control = make(options=options, value=value, description=description)
+        return self._watch(key, control.add_class(f"clx-{control_name(key)}"))
+
+    def _watch(self, key: Key, widget: Any) -> Any:
+        def moved(change: Any) -> None:
+            if not getattr(self._own_change, "is_on", False):
+                self._last_moved = key
+                self._on_move({key: change.new})
+
+        widget.observe(moved, "value")
+        return widget
+
+    def _set(self, widget: Any, options: Options, value: Any) -> None:
         self._own_change.is_on = True
         try:
             with widget.hold_sync():
@@ -117,6 +143,15 @@ class Inputs:
             self._own_change.is_on = False
 
 
+def control_name(key: Key) -> str:
+    """As the page's script knows it."""
+    return "{}-{}".format(*key)
+
+
+def label_of(controls: Controls, key: Key, value: int) -> str:
+    return controls.choices[key[1]].labels[value] if key[0] == "pick" else f"{value:,}"
+
+
 def close_all(widget: Any) -> None:
     """A widget and all within it. Closing the outer one alone would leave the rest registered."""
     parts = [getattr(widget, name, None) for name in ("layout", "style")]
@@ -125,18 +160,5 @@ def close_all(widget: Any) -> None:
     widget.close()
 
 
-def _size_options(stops: Sequence[int], value: int) -> list[tuple[str, int]]:
-    return [(f"{stop:,}", stop) for stop in sorted({*stops, value})]
-
-
-def _device_options(devices: Sequence[Device]) -> list[tuple[str, Device]]:
+def _device_options(devices: Sequence[Device]) -> Options:
     return [(f"{d.kind_label}, {d.runtime_label}: {d.name}", d) for d in devices]
-
-
-def _picker(name: str, values: Sequence[Any], index: int) -> Any:
-    is_numeric = all(isinstance(value, int | float) for value in values)
-    labels = [f"{value:,}" if is_numeric else value_text(value)[:40] for value in values]
-    kind = widgets.SelectionSlider if is_numeric else widgets.Dropdown
-    picker = kind(options=list(zip(labels, range(len(labels)), strict=True)), description=name)
-    picker.index = index
-    return picker.add_class(f"clx-pick-{name}")

@@ -2,55 +2,127 @@
 
 import contextlib
 import threading
+import weakref
 from collections.abc import Callable
+from typing import Any
+
+from IPython.core.getipython import get_ipython
 
 from clexplore.engine.supervisor import cancellable
+from clexplore.evaluation.evaluator import exclusive, giving_way
 from clexplore.model.errors import Cancelled
 
 Job = Callable[[], None]
 
+_CHORES_AFTER_S = 0.15
+# Longer than a cancelled launch or build is given to end.
+_LONGEST_TO_GIVE_WAY_S = 3.0
+
+_everyone: "weakref.WeakSet[Jobs]" = weakref.WeakSet()
+_cell_is_running = threading.Event()
+
 
 class Jobs:
-    """With `synchronous`, a job runs at once in the caller. No thread outlives its work."""
+    """A job may have a chore, which runs once all is quiet, and again until it is not disturbed.
+
+    With `synchronous`, both run at once in the caller. No thread outlives its work.
+    """
 
     def __init__(self, synchronous: bool) -> None:
         self.synchronous = synchronous
-        self._lock = threading.Lock()
+        self._state = threading.Condition()
         self._one_at_a_time = threading.RLock()
         self._next: Job | None = None
+        self._chore: Job | None = None
         self._cancel = threading.Event()
-        self._thread: threading.Thread | None = None
+        self._has_thread = self._is_at_job = self._is_at_chore = False
+        _everyone.add(self)
+        if shell := get_ipython():
+            shell.events.register("pre_run_cell", _before_cell)
+            shell.events.register("post_run_cell", _after_cell)
 
-    def submit(self, job: Job) -> None:
-        """Cancel the job under way, and replace any that waits."""
+    def submit(self, job: Job, chore: Job | None = None) -> None:
+        """Cancel whatever is under way, and replace any that waits."""
         if self.synchronous:
             with self._one_at_a_time, contextlib.suppress(KeyboardInterrupt):
                 job()
+                if chore:
+                    chore()
             return
-        with self._lock:
-            self._next = job
+        with self._state:
+            self._next, self._chore = job, chore
             self._cancel.set()
-            if self._thread is None:
-                self._thread = threading.Thread(target=self._work, name="clexplore", daemon=True)
-                self._thread.start()
+            self.resume()
 
-    def rest(self, seconds: float) -> bool:
-        """For a job: wait a moment. False if another job has come meanwhile."""
-        return self.synchronous or not self._cancel.wait(seconds)
+    def rest(self, seconds: float) -> None:
+        """For a job: wait a moment, and end if another has come meanwhile."""
+        if not self.synchronous and self._cancel.wait(seconds):
+            raise Cancelled
 
-    def wait(self, timeout: float | None = None) -> bool:
-        """Until all work is done. False if the time ran out first."""
-        if (thread := self._thread) and thread is not threading.current_thread():
-            thread.join(timeout)
-        return self._thread is None
+    def pause(self, seconds: float) -> None:
+        """As `rest`, but also without a thread."""
+        if self._cancel.wait(max(seconds, 0)):
+            raise Cancelled
+
+    def wait(self, timeout: float | None = None, for_chores: bool = False) -> bool:
+        """Until the work is done. False if the time ran out first."""
+
+        def is_done() -> bool:
+            return not (self._has_thread if for_chores else self._next or self._is_at_job)
+
+        if for_chores:
+            _after_cell()  # A cell that waits for them is not disturbed by them.
+        with self._state:
+            return self._state.wait_for(is_done, timeout)
+
+    def give_way(self) -> None:
+        """Returns once no chore uses the processor or a device."""
+        with self._state:
+            if self._is_at_chore:
+                self._cancel.set()
+                self._state.wait_for(lambda: not self._is_at_chore, _LONGEST_TO_GIVE_WAY_S)
+
+    def resume(self) -> None:
+        with self._state:
+            if not self._has_thread and (self._next or self._chore):
+                self._has_thread = True
+                threading.Thread(target=self._work, name="clexplore", daemon=True).start()
 
     def _work(self) -> None:
         while True:
-            with self._lock:
+            with self._state:
                 job, self._next = self._next, None
-                if job is None:
-                    self._thread = None
-                    return
-                self._cancel = threading.Event()
-            with cancellable(self._cancel), contextlib.suppress(Cancelled):
-                job()
+                chore = None if job or _cell_is_running.is_set() else self._chore
+                self._is_at_job, self._is_at_chore = bool(job), bool(chore)
+                self._has_thread = bool(job or chore)
+                self._cancel = cancel = threading.Event()
+                self._state.notify_all()
+            if not (job or chore):
+                return
+            with cancellable(cancel), contextlib.suppress(Cancelled):
+                if job:
+                    job()
+                elif chore:
+                    self._do_chore(chore, cancel)
+
+    def _do_chore(self, chore: Job, cancel: threading.Event) -> None:
+        with giving_way(cancel):
+            self.rest(_CHORES_AFTER_S)
+            with exclusive():  # Not even drawing may fall into another's timing.
+                pass
+            chore()
+        with self._state:
+            if self._chore is chore:
+                self._chore = None
+
+
+def _before_cell(*_: Any) -> None:
+    _cell_is_running.set()
+    for jobs in list(_everyone):
+        jobs.give_way()
+
+
+def _after_cell(*_: Any) -> None:
+    _cell_is_running.clear()
+    for jobs in list(_everyone):
+        jobs.resume()

@@ -1,11 +1,14 @@
 """Where the controls stand, and where they can go."""
 
 import contextlib
-import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from clexplore.evaluation.evaluator import exclusive
+from clexplore.explorer import stops
+from clexplore.explorer.choices import Choices
 from clexplore.model.device import Device
 from clexplore.model.errors import Error
 from clexplore.model.ndrange import Shape
@@ -15,8 +18,11 @@ from clexplore.planning.resolver import Configuration, Resolver
 from clexplore.planning.scope import Undecided, to_shape
 from clexplore.planning.space import Space, first_point
 
-_GLOBAL_STEPS = 12
 _GROWTH = {1: 16, 2: 4, 3: 2}
+
+Key = tuple[str, Any]
+"""A control: ("global", 0), ("local", 1), ("pick", "TS"), ("pad", 0) or ("device", 0)."""
+Moves = Mapping[Key, Any]
 
 
 @dataclass(frozen=True)
@@ -26,133 +32,193 @@ class Setting:
     """For each `-D` or `--let` control, the index of its value."""
     global_size: Shape
     local_size: Shape
+    """Both sizes are empty for a pipeline, whose function sets them."""
     pad: bool
+
+    def size(self, kind: str) -> Shape:
+        return self.global_size if kind == "global" else self.local_size
 
 
 @dataclass(frozen=True)
 class Sizes:
-    """What the cell itself launches under some picks, and the sliders' stops around that."""
+    """What the cell itself launches under some picks, and the choices that it lists."""
 
     global_size: Shape
     local_size: Shape
-    global_stops: tuple[tuple[int, ...], ...]
-    local_stops: tuple[tuple[int, ...], ...]
-    has_global_choices: bool
+    global_choices: Sequence[Shape] = ()
+    local_choices: Sequence[Shape] = ()
+
+
+@dataclass
+class Unsized(Exception):
+    """The sizes under these picks are not known yet. Finding them may take a build."""
+
+    device: Device
+    picks: tuple[int, ...]
 
 
 class Controls:
+    """Only `learn` and `reach` evaluate or build anything, so any thread may use the rest."""
+
     def __init__(self, resolver: Resolver, space: Space, start: Configuration) -> None:
         self.plan = plan = resolver.plan
         self.names = tuple(axis for axis in space.axes if axis not in ("global", "local"))
-        self.values = {name: space.options(name) for name in self.names}
+        self.choices = {
+            name: Choices(space.options(name), plan.lets.get(name, plan.defines.get(name)))
+            for name in self.names
+        }
         self.problem_names = set(space.problem_axes) & set(self.names)
+        self.typed: dict[Key, frozenset[int]] = defaultdict(frozenset)
+        """Sizes that were typed, which stay stops."""
         self._resolver = resolver
         self._sizes: dict[tuple[Device, tuple[int, ...]], Sizes] = {}
+        self._multiples: dict[Device, int] = {}
         self._fallback = start.global_size(), start.local_size() or ()
-        self._data_grows = _data_grows(start)
+        self._data_grows = not plan.function and _data_grows(start)
+        ways = {*plan.defines, *self.names} - self.problem_names
+        self.has_tied_groups = bool(
+            plan.function
+            or plan.depends(plan.local_size) & ways
+            or start.signature().required_local_size
+        )
+        """The local size follows a macro or the kernel, so no other is worth trying unasked."""
         picks = tuple(
-            self.values[name].index(start.point[name]) if name in start.point else 0
+            self.choices[name].values.index(start.point[name]) if name in start.point else 0
             for name in self.names
         )
         self.first = Setting(resolver.device, picks, *self._fallback, plan.pad)
+        self.reach(self.first, {})
 
     def named(self, picks: Sequence[int]) -> dict[str, Any]:
-        return {name: self.values[name][pick] for name, pick in zip(self.names, picks, strict=True)}
+        pairs = zip(self.names, picks, strict=True)
+        return {name: self.choices[name].values[pick] for name, pick in pairs}
 
     def point(self, setting: Setting) -> Point:
         """The same for all settings that give the same launch."""
         sizes, size = self.sizes(setting), setting.global_size
+        if self.plan.function:
+            return Point(self.named(setting.picks) | {DEVICE: setting.device})
         pads = setting.pad and any(n % m for n, m in zip(size, setting.local_size, strict=False))
         own = {"global": size, "local": setting.local_size, PADDED: pads, DEVICE: setting.device}
-        if not (sizes.has_global_choices or self._data_grows or size == sizes.global_size):
+        # A larger range than the cell's own is held to the whole answer, as it would be in a cell.
+        is_smaller = size != sizes.global_size and all(map(int.__le__, size, sizes.global_size))
+        if is_smaller and not (sizes.global_choices or self._data_grows):
             own |= {"global": sizes.global_size, NARROWED: size}
         return Point(self.named(setting.picks) | own)
 
-    def sizes(self, setting: Setting) -> Sizes:
-        key = setting.device, setting.picks
-        if key not in self._sizes:
-            self._sizes[key] = self._find_sizes(setting.device, self.named(setting.picks))
-        return self._sizes[key]
+    def problem(self, setting: Setting) -> object:
+        """The same for all settings that should give the same outputs."""
+        return setting.device, self.job(setting)
 
-    def picked(self, setting: Setting, name: str, index: int) -> Setting:
+    def job(self, setting: Setting) -> object:
+        """The same for all settings that do the same work, on whichever device."""
+        is_own = setting.global_size == self.sizes(setting).global_size
+        pairs = zip(self.names, setting.picks, strict=True)
+        picks = tuple(pick for name, pick in pairs if name in self.problem_names)
+        return picks, None if is_own else setting.global_size
+
+    def sizes(self, setting: Setting) -> Sizes:
+        if self.plan.function:
+            return Sizes((), ())
+        if (sizes := self._sizes.get((setting.device, setting.picks))) is None:
+            raise Unsized(setting.device, setting.picks)
+        return sizes
+
+    def stops(self, setting: Setting, key: Key, for_grid: bool = False) -> list[int]:
+        """Of a size slider; or the fewer that make one side of the heat map."""
+        (kind, dimension), sizes, device = key, self.sizes(setting), setting.device
+        size, dimensions = setting.global_size[dimension], len(setting.global_size)
+        limit = min(device.max_work_item_sizes[dimension], device.max_work_group_size)
+        given = sizes.global_choices if kind == "global" else sizes.local_choices
+        if given:
+            found = {shape[dimension] for shape in given}
+        elif kind == "global":
+            own = sizes.global_size[dimension]
+            largest = own * _GROWTH[dimensions] if self._data_grows else own
+            group = 1 if setting.pad else setting.local_size[dimension]
+            found = stops.global_stops(own, largest, group)
+        else:
+            found = {sizes.local_size[dimension]} | (
+                stops.grid_stops(size, limit, dimensions, setting.pad)
+                if for_grid
+                else stops.local_stops(
+                    size, limit, dimensions, self._multiples[device], setting.pad
+                )
+            )
+        return sorted({*found, *self.typed[key], setting.size(kind)[dimension]})
+
+    def moved(self, setting: Setting, moves: Moves) -> Setting:
+        """Raises Unsized where that needs sizes that are still to be learnt."""
+        for (kind, which), value in moves.items():
+            if kind == "pick":
+                setting = self._picked(setting, which, value)
+            elif kind in ("global", "local"):
+                size = list(setting.size(kind))
+                size[which] = value
+                setting = replace(setting, **{f"{kind}_size": tuple(size)})  # type: ignore[arg-type]
+            else:
+                setting = replace(setting, **{kind: value})
+        self.sizes(setting)
+        return setting
+
+    def reach(self, setting: Setting, moves: Moves) -> Setting:
+        """As `moved`, learning what that needs."""
+        while True:
+            try:
+                return self.moved(setting, moves)
+            except Unsized as unsized:
+                self.learn(unsized)
+
+    def _picked(self, setting: Setting, name: str, index: int) -> Setting:
         """After a `-D` or `--let` control moves: the sizes that the cell ties to it follow."""
         picks = tuple(
             index if n == name else p for n, p in zip(self.names, setting.picks, strict=True)
         )
         moved = replace(setting, picks=picks)
         before, after = self.sizes(setting), self.sizes(moved)
-        if (before.global_size, before.global_stops) != (after.global_size, after.global_stops):
+        if (before.global_size, before.global_choices) != (after.global_size, after.global_choices):
             moved = replace(moved, global_size=after.global_size)
         given = self.plan.local_size
         is_tied = (
             name not in self.problem_names if given is None else name in self.plan.depends(given)
         )
-        has_changed = is_tied and before.local_size != after.local_size
-        if has_changed or len(after.local_size) != len(setting.local_size):
+        if is_tied and before.local_size != after.local_size:
             moved = replace(moved, local_size=after.local_size)
         return moved
 
-    def _find_sizes(self, device: Device, named: dict[str, Any]) -> Sizes:
-        own_global, own_local = self._fallback
-        global_choices: list[Shape] = []
-        local_choices: list[Shape] = []
-        # A choice that fails keeps the last good sizes, and its error shows when it is tried.
+    @exclusive()
+    def learn(self, unsized: Unsized) -> None:
+        device, named = unsized.device, self.named(unsized.picks)
+        sizes, multiple = Sizes(*self._fallback), 1
+        # A choice that fails keeps the first sizes, and its error shows when it is tried.
         with contextlib.suppress(Error):
-            global_choices = self._choices(named, "global")
-            local_choices = self._choices(
-                {**named, **({"global": global_choices[0]} if global_choices else {})}, "local"
-            )
-            own = self._resolver.at(first_point(self._resolver, named, sizes_only=True))
+            global_choices = self._listed(named, "global")
+            first = {"global": global_choices[0]} if global_choices else {}
+            local_choices = self._listed(named | first, "local")
+            point = first_point(self._resolver, named, sizes_only=True)
+            own = self._resolver.at(point)
             size, local = own.global_size(), own.local_size() or ()
-            if len(size) == len(local) == len(own_global) and min(size + local) > 0:
-                own_global, own_local = size, local
-        dimensions = range(len(own_global))
-        growth = _GROWTH[len(own_global)] if self._data_grows else 1
-        return Sizes(
-            own_global,
-            own_local,
-            tuple(
-                _given(global_choices, d) or _global_stops(own_global[d], growth)
-                for d in dimensions
-            ),
-            tuple(
-                _given(local_choices, d) or self._local_stops(device, own_global, own_local, d)
-                for d in dimensions
-            ),
-            bool(global_choices),
-        )
+            if self._fits(size) and self._fits(local):
+                sizes = Sizes(size, local, global_choices, local_choices)
+            if device not in self._multiples:
+                on_device = first_point(self._resolver, point | {DEVICE: device})
+                multiple = self._resolver.at(on_device).signature().preferred_multiple
+        self._multiples.setdefault(device, max(multiple, 1))
+        self._sizes[device, unsized.picks] = sizes
 
-    def _choices(self, choice: dict[str, Any], axis: str) -> list[Shape]:
+    def _fits(self, shape: Shape) -> bool:
+        return len(shape) == len(self._fallback[0]) and all(n > 0 for n in shape)
+
+    def _listed(self, choice: dict[str, Any], axis: str) -> list[Shape]:
         configuration = self._resolver.at(choice)
         try:
             (configuration.global_size if axis == "global" else configuration.given_local_size)()
         except Undecided as undecided:
-            return [to_shape(v, spell(f"{axis}_size")) for v in undecided.options if v is not None]
+            shapes = (
+                to_shape(v, spell(f"{axis}_size")) for v in undecided.options if v is not None
+            )
+            return [shape for shape in shapes if self._fits(shape)]
         return []
-
-    def _local_stops(
-        self, device: Device, size: Shape, own: Shape, dimension: int
-    ) -> tuple[int, ...]:
-        limit = min(device.max_work_item_sizes[dimension], device.max_work_group_size)
-        # In 1-D, one stop past the limit shows what breaking it is like. In more, products do.
-        top = min(
-            2 * limit if len(size) == 1 else min(limit, 256 if len(size) == 2 else 64),
-            2 * size[dimension] - 1,
-        )
-        stops = {own[dimension], *(2**n for n in range(top.bit_length()))}
-        if not self.plan.pad:
-            divisors = [n for n in range(1, min(top, limit) + 1) if size[dimension] % n == 0]
-            stops |= {min(divisors, key=lambda n: abs(math.log(n / stop))) for stop in stops}
-        return tuple(sorted(stops))
-
-
-def _given(choices: list[Shape], dimension: int) -> tuple[int, ...]:
-    return tuple(sorted({s[dimension] for s in choices if len(s) > dimension and s[dimension] > 0}))
-
-
-def _global_stops(own: int, growth: int) -> tuple[int, ...]:
-    powers = [2**n for n in range((own * growth).bit_length()) if not 0.8 < 2**n / own < 1.25]
-    return tuple(sorted({own, *powers[-_GLOBAL_STEPS:]}))
 
 
 def _data_grows(configuration: Configuration) -> bool:

@@ -109,6 +109,10 @@ class Session:
             if not plan.keep_as and (lost := temporaries(report.targets, plan.variables)):
                 note = f"No variable holds the new {wording.listing(lost)}: use --out, or --as."
                 report = replace(report, notes=(*report.notes, note))
+                if plan.explore and not plan.quiet:
+                    _display([Message("note", note)])
+            if plan.explore:  # It shows all that the report would, under its own header.
+                return
         if not plan.quiet:
             display(report)  # type: ignore[no-untyped-call]
         elif isinstance(report, Run | Sweep) and not report.ok:

@@ -135,7 +135,7 @@ class Loop:
                 self._refuse_stale(condition, name, given)
                 return self._bound[name].value if name in self._bound else MISSING
             if own not in read:
-                read[own] = _in_users_form(self._bound[own], recorder.read(self._holding[own]))  # type: ignore[arg-type]
+                read[own] = in_users_form(self._bound[own], recorder.read(self._holding[own]))  # type: ignore[arg-type]
             return read[own]
 
         outcome = np.asarray(scope.evaluate(condition, now))
@@ -186,7 +186,7 @@ def _form(memory: Memory) -> str:
     return f"{'an image of ' if memory.image else ''}{memory.data.dtype} {memory.data.shape}"
 
 
-def _in_users_form(bound: Bound, data: Any) -> Any:
+def in_users_form(bound: Bound, data: Any) -> Any:
     assert isinstance(bound.argument, Memory)
     try:
         return bound.read(data.reshape(bound.argument.data.shape))

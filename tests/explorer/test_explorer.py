@@ -1,75 +1,30 @@
 """The explorer through its widgets, without a browser."""
 
 import gc
-import html
 import re
 import weakref
 from dataclasses import replace
 
 import numpy as np
-import pytest
 
-from clexplore import Kernel, OptionError
-from clexplore.evaluation.evaluator import exclusive
+from clexplore import OptionError
 from clexplore.model.check import Check, Coverage
-from tests.support import VADD, eventually
-
-A = np.arange(1000, dtype=np.float32)
-GRID = """
-kernel void grid(global int *o, int n) {
-    int x = get_global_id(0), y = get_global_id(1);
-    if (x < n && y < n) o[y * n + x] = TS;
-}"""
-MOODY = """
-kernel void moody(volatile global int *x) {
-    int size = get_local_size(0);
-    if (size == 1) x[100000000] = 1;
-    while (size == 2 && x[0] >= 0) {}
-    x[get_global_id(0)] += size == 4 ? 2 : 1;
-}"""
-
-
-def words(widget):
-    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", widget.value)).split())
-
-
-def points(explorer):
-    return set(re.findall(r'data-point="([^"]*)"', explorer.panes["overview"].value))
-
-
-def move(explorer, control, value):
-    control.value = value
-    assert explorer.wait(120)
-    assert "clexplore failed" not in explorer.notice.value, words(explorer.notice)
-    return words(explorer.readout)
-
-
-def press(explorer, button):
-    explorer.buttons[button].click()
-    assert explorer.wait(200)
-    assert "clexplore failed" not in explorer.notice.value, words(explorer.notice)
-    return words(explorer.notice)
-
-
-@pytest.fixture
-def opened(cpu):
-    explorers = []
-
-    def open_one(source, *arguments, defines=None, synchronous=True, **options):
-        kernel = Kernel(source, defines=defines, device=cpu)
-        explorers.append(kernel.explore(*arguments, synchronous=synchronous, **options))
-        return explorers[-1]
-
-    yield open_one
-    for explorer in explorers:
-        explorer.close()
-
-
-@pytest.fixture
-def vadd(opened):
-    return opened(
-        VADD, {"a": A, "b": A, "n": 1000}, 1000, 64, pad=True, out="c", expect={"c": A + A}
-    )
+from tests.explorer.driving import (
+    GRID,
+    MOODY,
+    ONES,
+    A,
+    enter,
+    move,
+    pasted,
+    points,
+    press,
+    settled,
+    stops,
+    targets,
+    words,
+)
+from tests.support import VADD
 
 
 def test_a_move_measures_and_points_accumulate(vadd):
@@ -94,7 +49,8 @@ def test_a_smaller_range_is_not_a_bug_and_there_is_no_larger_one(vadd):
     assert (
         "covers 25.6% of the range" in readout and "leaves 744 elements of c unwritten" in readout
     )
-    assert press(vadd, "line") == "%%clkernel --global 256 --local 64 --pad --out c=(1000,)"
+    assert pasted(vadd) == "%%clkernel --global 256 --local 64 --pad --let n=1000 --out c=(1000,)"
+    assert "Without --expect" in words(vadd.notice) and "--let a and --let b" in words(vadd.notice)
 
 
 def test_the_range_grows_where_the_data_does(opened):
@@ -117,8 +73,8 @@ def test_wrong_crashing_and_endless_choices_leave_the_sliders_alive(opened):
     explorer = opened(MOODY, {"x": x}, 16, 8, expect={"x": 1}, timeout=0.3)
     slider = explorer.inputs.local_sliders[0]
     assert "16 of 16 elements of x differ" in move(explorer, slider, 4)
-    assert "segmentation fault" in move(explorer, slider, 1)
-    assert "still running" in move(explorer, slider, 2)
+    assert re.search("it crashed .*segmentation fault", move(explorer, slider, 1))
+    assert re.search("it ran out of time .*still running", move(explorer, slider, 2))
     assert "correct" in move(explorer, slider, 16)
     assert not x.any()
 
@@ -132,7 +88,7 @@ def test_the_latest_move_wins_even_over_an_endless_loop(opened, cpu):
     explorer = opened(MOODY, {"x": np.zeros(16, np.int32)}, 16, 8, synchronous=False, timeout=1000)
     slider = explorer.inputs.local_sliders[0]
     slider.value = 2
-    eventually(lambda: "measuring" in words(explorer.readout))
+    assert "measuring" in words(explorer.readout)
     for size in (4, 8, 2, 4):
         slider.value = size
     assert "group size 16" in move(explorer, slider, 16)
@@ -143,15 +99,17 @@ def test_macros_and_sizes_become_controls(notebook):
     line = "%%clkernel -D TS=[2, 4] --let n=[8, 16] --global (n, n) --local (TS, TS) --out o"
     cell = notebook.ok(f"{line} --expect o=TS --explore" + GRID)
     assert notebook["o"].shape == (8, 8) and "clx-snapshot" in cell.html
+    assert cell.html.count('class="clx-header"') == 1
     (explorer,) = notebook.shell.magics_manager.registry[
         "ClexploreMagics"
     ].session.explorers.values()
     assert "group size 4 × 4 groups 2 × 2" in move(explorer, explorer.inputs.named["TS"], 1)
     assert [slider.value for slider in explorer.inputs.local_sliders] == [4, 4]
-    assert "correct kernel time" in move(explorer, explorer.inputs.named["n"], 1)
-    assert explorer.exploration.data.outputs["o"].shape == (16, 16) != notebook["o"].shape
+    readout = move(explorer, explorer.inputs.named["n"], 1)
+    assert "correct kernel time" in readout and "work-items 16 × 16" in readout
+    assert notebook["o"].shape == (8, 8)
     move(explorer, explorer.inputs.local_sliders[1], 1)
-    notebook.ok(press(explorer, "line") + " --as run" + GRID)
+    notebook.ok(pasted(explorer) + " --as run" + GRID)
     assert notebook["run"].ok and notebook["run"].ndrange.num_groups == (4, 16)
 
     gone = weakref.ref(explorer.exploration)
@@ -161,37 +119,34 @@ def test_macros_and_sizes_become_controls(notebook):
     assert gone() is None
 
 
-def test_fill_in_sweeps_both_charts_and_can_be_cancelled(opened):
-    source = "kernel void k(global int *x, int n) { x[get_global_id(0)] = n; }"
-    explorer = opened(source, {"n": 8}, 8, 8, out="x", synchronous=False, repeat=6)
-    with exclusive():
-        explorer.buttons["fill"].click()
-        explorer.buttons["cancel"].click()
-    assert explorer.wait(60) and len(points(explorer)) == 1
-    press(explorer, "fill")
-    assert {f"global 8, local {size}" for size in (1, 2, 4, 8)} == points(explorer)
-    assert "fastest, or tied" in explorer.panes["overview"].value
-    assert explorer.buttons["cancel"].disabled
-
-
 def test_a_pinned_baseline(opened):
     source = """kernel void k(global float *x) {
         float v = 1;
         for (int i = 0; i < TS; i++) v = v * 0.5f + get_global_id(0);
-        x[get_global_id(0)] = v;
+        x[get_global_id(0)] = v + 1;
     }"""
     explorer = opened(source, {}, 256, 64, out="x", defines={"TS": [8000, 200]})
     press(explorer, "pin")
     assert re.search(
-        r"speed-up over TS 8000.*×, faster", move(explorer, explorer.inputs.named["TS"], 1)
+        r"speed-up over TS 8,000.*×, faster", move(explorer, explorer.inputs.named["TS"], 1)
     )
     press(explorer, "pin")
     assert "speed-up" not in words(explorer.readout)
 
 
-def test_the_device_picker(vadd, simulator):
-    press(vadd, "line")
+def test_a_narrowed_range_has_no_verdict_against_its_pin(vadd):
+    press(vadd, "pin")
+    assert "no verdict" not in move(vadd, vadd.inputs.local_sliders[0], 128)
+    readout = move(vadd, vadd.inputs.global_sliders[0], 256)
+    assert "no verdict the problems differ" in readout and "An element takes" in readout
+    assert "faster" not in readout and "baseline" not in words(vadd.panes["overview"])
+
+
+def test_the_simulator_gets_no_baseline(vadd, simulator):
+    press(vadd, "pin")
+    assert "baseline" in words(vadd.panes["overview"])
     assert "simulation time" in move(vadd, vadd.inputs.device, simulator)
+    assert "baseline" not in words(vadd.panes["overview"]) + words(vadd.readout)
     assert "--device" in press(vadd, "line")
 
 
@@ -228,9 +183,10 @@ def test_a_choice_that_is_wrong_on_a_later_visit_is_wrong(opened):
     right = {"x": 1}
     source = "kernel void k(global int *x) { x[get_global_id(0)] = 1; }"
     expect = {"x": lambda local_size: right["x"]}
-    explorer = opened(source, {}, 2, 2, out="x", expect=expect, repeat=2)
+    explorer = opened(source, {}, [2], [2, 1, 4], out="x", expect=expect, repeat=2)
     press(explorer, "fill")
-    explorer.exploration._resolver.memo.clear()
+    move(explorer, explorer.inputs.local_sliders[0], 2)
+    explorer.exploration.look(explorer.exploration.setting)
     right["x"] = 2
     assert "2 of 2 elements of x differ" in move(explorer, explorer.inputs.local_sliders[0], 1)
 
@@ -243,7 +199,9 @@ def test_check_reports_on_a_crashing_choice(opened, simulator):
 
 def test_the_still_picture_speaks_of_keywords(vadd, capsys):
     exploration, trial = vadd.exploration, vadd.exploration.trial
-    partial = Check(exploration.launch.ndrange, (), (Coverage("races", 1, "time ran out"),))
+    partial = Check(
+        exploration.sights[trial.point].ndrange, (), (Coverage("races", 1, "time ran out"),)
+    )
     exploration.journal.record(replace(trial, check=partial))
     vadd.show()
     shown = capsys.readouterr().out
@@ -256,3 +214,88 @@ def test_data_that_holds_itself_is_copied(opened):
     source = "kernel void k(global int *x, int n) { x[get_global_id(0)] = n; }"
     explorer = opened(source, {"table": table, "n": lambda table: table["n"]}, 4, 2, out="x")
     assert explorer.exploration.trial.status == "ok"
+
+
+def test_the_stops_have_every_divisor_and_the_preferred_multiples(vadd):
+    multiple = vadd.exploration.data.prepared.launch.signature.preferred_multiple
+    local = set(stops(vadd.inputs.local_sliders[0]))
+    assert {n for n in range(1, 1001) if 1000 % n == 0} <= local
+    assert set(range(multiple, min(32 * multiple, 1000), multiple)) <= local
+
+
+def test_every_size_that_an_error_recommends_is_a_stop(vadd):
+    offered = move(vadd, vadd.inputs.pad, False).partition("that divides 1000:")[2]
+    sizes = {int(size) for size in re.findall(r"\d+", offered)}
+    assert len(sizes) > 2 and sizes <= set(stops(vadd.inputs.local_sliders[0]))
+
+
+def test_any_number_can_be_typed_and_the_global_stops_follow(vadd):
+    move(vadd, vadd.inputs.pad, False)
+    assert "group size 37" in enter(vadd, "local-0", " 37 ")
+    assert vadd.inputs.local_sliders[0].value == 37
+    *legal, own = stops(vadd.inputs.global_sliders[0])
+    assert own == 1000 and legal[-1] == 999 and not any(size % 37 for size in legal)
+    assert "groups 27" in move(vadd, vadd.inputs.global_sliders[0], 999)
+    for text in ("many", "0", "-4", "1.5", "1e400", "9" * 30):
+        assert "groups 27" in enter(vadd, "local-0", text) and "✗" in words(vadd.notice)
+
+
+def test_a_typed_range_that_is_larger_is_not_excused(opened):
+    explorer = opened(ONES, {"x": np.zeros(32, np.int32)}, 8, 8, expect={"x": np.arange(32) < 8})
+    assert "wrong result" in enter(explorer, "global-0", "16")
+
+
+def test_floats_and_names_are_controls_and_the_output_follows(notebook, from_cell):
+    notebook.set(up=np.arange(4, dtype="f4"), down=-np.arange(4, dtype="f4"))
+    explorer = from_cell(
+        "--global 4 --local 4 --let zoom=list(np.linspace(0.1,0.3,3,dtype='f4')) "
+        "--let x=[up, down] --out y --show y",
+        "\nkernel void k(global float *x, global float *y, float zoom) {"
+        "y[get_global_id(0)] = zoom * x[get_global_id(0)]; }",
+    )
+    named = explorer.inputs.named
+    assert [label for label, _ in named["zoom"].options] == ["0.1", "0.2", "0.3"]
+    assert [label for label, _ in named["x"].options] == ["up", "down"]
+    assert words(explorer.result).endswith("0.1 0.2 0.3")
+    move(explorer, named["x"], 1)
+    enter(explorer, "pick-zoom", "0.25")
+    assert words(explorer.result).endswith("-0.25 -0.5 -0.75")
+    assert explorer.inputs.named["zoom"].index == 2
+    assert "--let zoom=np.float32(0.25) --let x=down" in pasted(explorer)
+
+
+def test_a_click_on_a_chart_goes_there(vadd):
+    vadd.enter(targets(vadd)["global 1000, local 128: not measured yet"])
+    assert "group size 128" in settled(vadd) and vadd.inputs.local_sliders[0].value == 128
+
+
+def test_a_wrong_result_is_no_baseline_and_has_no_speed_up(opened):
+    explorer = opened(MOODY, {"x": np.zeros(16, np.int32)}, 16, 4, expect={"x": 1})
+    assert "cannot be the baseline" in press(explorer, "pin")
+    move(explorer, explorer.inputs.local_sliders[0], 8)
+    assert press(explorer, "pin") == ""
+    assert "speed-up" not in move(explorer, explorer.inputs.local_sliders[0], 4)
+
+
+def test_a_pin_goes_when_check_faults_it_and_the_finding_stays(opened, simulator):
+    explorer = opened("kernel void k(global int *x) {\n x[0]++; }", {}, 2, 2, out={"x": 1})
+    press(explorer, "pin")
+    assert "Unpinned" in press(explorer, "check") and explorer.exploration.baseline is None
+    move(explorer, explorer.inputs.local_sliders[0], 1)
+    explorer.tabs.selected_index = 1
+    assert "data race" in move(explorer, explorer.inputs.local_sliders[0], 2)
+
+
+def test_a_clean_check_stays_too(opened, simulator):
+    explorer = opened(ONES, {}, [2], 2, out="x", repeat=2)
+    press(explorer, "check")
+    press(explorer, "fill")
+    move(explorer, explorer.inputs.local_sliders[0], 1)
+    assert "Checked" in move(explorer, explorer.inputs.local_sliders[0], 2)
+
+
+def test_the_right_value_is_copied_too(opened):
+    right = np.ones(2, np.int32)
+    explorer = opened(ONES, {}, 2, 2, out="x", expect={"x": right})
+    right[:] = 5
+    assert "correct" in move(explorer, explorer.inputs.local_sliders[0], 1)

@@ -1,0 +1,113 @@
+"""The explorer's panels. Each says which setting it was drawn for, or that it is out of date."""
+
+from collections.abc import Iterable, Iterator
+from importlib import resources
+
+import ipywidgets as widgets
+from markupsafe import Markup
+
+from clexplore.explorer import overview, readout
+from clexplore.explorer.exploration import Exploration
+from clexplore.model.inspections import INSPECTIONS
+from clexplore.views import render
+from clexplore.views.blocks import Block, Message
+
+_PANEL = Markup('<div class="clx-panel" data-choice="{}" data-step="{}">{}</div>')
+_STALE = Markup('<div class="clx-panel clx-stale"><span class="clx-flag">measuring…</span>{}</div>')
+_STOPPED = "Stopped. Move a control, or press Fill in, to go on."
+
+
+def style() -> Markup:
+    css = (resources.files("clexplore.explorer") / "explorer.css").read_text("utf-8")
+    return render.style() + Markup(f"<style>{css}</style>")
+
+
+class Screen:
+    def __init__(self, exploration: Exploration) -> None:
+        self._exploration = exploration
+        self._drawn: dict[str, Markup] = {}
+        self._view_html: dict[str, tuple[list[Block], Markup]] = {}
+        self.readout, self.notice = widgets.HTML().add_class("clx-readout"), widgets.HTML()
+        self.result = widgets.HTML().add_class("clx-result")
+        self.panes = {name: widgets.HTML() for name in ("overview", *INSPECTIONS)}
+        titles = [name.capitalize() for name in self.panes]
+        self.tabs = widgets.Tab(children=list(self.panes.values()), titles=titles)
+        self.tabs.selected_index = list(self.panes).index(
+            [*exploration.plan.inspect, "overview"][0]
+        )
+
+    @property
+    def open_tab(self) -> str:
+        return list(self.panes)[self.tabs.selected_index or 0]
+
+    def notify(self, *blocks: Block) -> None:
+        self.notice.value = render.html(blocks) if blocks else ""
+
+    def paint(self, stamp: str, is_stopped: bool) -> None:
+        """The exploration's setting, of which `stamp` is the stamp."""
+        exploration = self._exploration
+        step = exploration.step(exploration.point)
+
+        def panel(name: str, blocks: Iterable[Block] | None, step: int | None = None) -> Markup:
+            """With no blocks, it is still to be measured."""
+            if blocks is None and not is_stopped:
+                return self._stale(name)
+            content = list(blocks or ())
+            self._drawn[name] = render.html(content) if content else Markup()
+            return _panel(stamp, step, self._drawn[name]) if content else Markup()
+
+        self.readout.value = panel("readout", readout.readout(exploration, is_stopped))
+        self.result.value = panel("result", overview.result(exploration), step)
+        charts = panel("charts", overview.charts(exploration))
+        # Only a pipeline's launches differ from step to step.
+        own_step = step if exploration.plan.function else None
+        is_known = exploration.trial and (own_step is None or exploration.frame(exploration.point))
+        below = panel("launch", _below_charts(exploration) if is_known else None, own_step)
+        self.panes["overview"].value = charts + below
+        for name in INSPECTIONS:
+            self.panes[name].value = self._view(name, stamp, step, is_stopped)
+
+    def paint_unknown(self) -> None:
+        """The controls have moved to where not even the sizes are known."""
+        self.readout.value = render.html(readout.unknown(self._exploration))
+        self.result.value = self._stale("result")
+        self.panes["overview"].value = self._stale("charts") + self._stale("launch")
+        for name in INSPECTIONS:
+            self.panes[name].value = _note("Working it out…")
+
+    def still(self) -> Iterator[Block]:
+        exploration = self._exploration
+        yield from readout.readout(exploration, is_stopped=True)
+        yield from overview.result(exploration) or ()
+        yield from overview.charts(exploration)
+        yield from _below_charts(exploration) if exploration.trial else ()
+        yield from exploration.views.sections(
+            (exploration.point, exploration.step(exploration.point))
+        )
+
+    def _stale(self, name: str) -> Markup:
+        """What was there stays, dimmed, so that the page does not jump."""
+        return _STALE.format(self._drawn[name]) if self._drawn.get(name) else Markup()
+
+    def _view(self, name: str, stamp: str, step: int | None, is_stopped: bool) -> Markup:
+        exploration = self._exploration
+        if (trial := exploration.trial) and not trial.timing:
+            return _panel(stamp, None, _note("This choice did not run to its end."))
+        if (blocks := exploration.views.get((exploration.point, step), name)) is None:
+            return _note(_STOPPED if is_stopped else "Working it out…")
+        if self._view_html.get(name, (None,))[0] is not blocks:
+            self._view_html[name] = blocks, render.html(blocks)
+        return _panel(stamp, step, self._view_html[name][1])
+
+
+def _panel(stamp: str, step: int | None, content: Markup) -> Markup:
+    return _PANEL.format(stamp, "" if step is None else step, content)
+
+
+def _below_charts(exploration: Exploration) -> Iterator[Block]:
+    yield from overview.launch(exploration)
+    yield from readout.remarks(exploration)
+
+
+def _note(words: str) -> Markup:
+    return render.html([Message("note", words)])
