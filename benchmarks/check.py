@@ -1,10 +1,9 @@
-"""How soon --check finds a missing `i < n`, how much it covers, and what --slice costs."""
+"""How soon --check finds a missing `i < n`, and what --slice costs."""
 
 import numpy as np
-from common import MATMUL, VADD, report, seconds, start
+from common import VADD, report, seconds, start
 
 import clexplore
-from clexplore.analysis import simulator_pool
 
 BUSY = """
 __kernel void busy(__global float *x, int n) {
@@ -23,7 +22,7 @@ def vectors(n):
 def missing_test():
     n = 10_000_001
     kernel, args, runs = clexplore.Kernel(VADD.replace("if (i < n) ", "")), vectors(n), []
-    for state in ("simulator not started", "simulator started"):
+    for state in ("first check", "second check"):
         taken = seconds(lambda: runs.append(kernel.check(args, n, 256, pad=True, out="c")))
         found = [(finding.kind, finding.line) for finding in runs[-1].findings]
         report(
@@ -32,24 +31,6 @@ def missing_test():
             "line 4 within 5 s",
             found == [("out-of-bounds", 4)] and taken <= 5,
         )
-
-
-def coverage():
-    def show(title, run):
-        groups = ", ".join(f"{each.subject} {each.groups:,}" for each in run.check.coverage)
-        print(
-            f"      {title}, {run.check.total_groups:,} groups: {groups}; {run.check.seconds:.1f} s"
-        )
-
-    for n in (1000, 10**6, 10**7):
-        simulator_pool.idle.clear()
-        show(f"vector add of {n:,}", clexplore.Kernel(VADD).check(vectors(n), n, 100, out="c"))
-    matmul = clexplore.Kernel(MATMUL, defines={"BX": 16, "BY": 16, "WX": 1, "WY": 1, "TK": 16})
-    for n in (64, 256, 1024):
-        simulator_pool.idle.clear()
-        A, B = np.random.default_rng(0).random((2, n, n), dtype=np.float32)
-        run = matmul.check({"A": A, "B": B, "n": n}, (n, n), (16, 16), out="C", repeat=1)
-        show(f"tiled matmul of {n}", run)
 
 
 def slices(device):
@@ -67,8 +48,8 @@ def slices(device):
 
 
 def main():
-    device, parts = start(__doc__, ["missing", "coverage", "slices"])
-    actions = {"missing": missing_test, "coverage": coverage, "slices": lambda: slices(device)}
+    device, parts = start(__doc__, ["missing", "slices"])
+    actions = {"missing": missing_test, "slices": lambda: slices(device)}
     for part in parts:
         actions[part]()
 

@@ -202,8 +202,9 @@ class Evaluator:
             if (trial := self.evaluate(checking)).check is None:
                 raise trial.error or OptionError("no launch could be checked.")
             return trial.check
-        launch, checker = configuration.prepare().launch, configuration.plan.checker
-        check = faults.check(launch, _budget(configuration, usual_s), checker)
+        launch, plan = configuration.prepare().launch, configuration.plan
+        budget_s = _budget(configuration, usual_s)
+        check = faults.check(launch, budget_s, plan.checker, is_sliced=plan.has("slice_ms"))
         return sequences.at_step(check, 0)
 
     @exclusive()

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from clexplore.analysis import faults, inspection
+from clexplore.analysis.faults.carrying import UnsetElements
 from clexplore.analysis.watch import watch
 from clexplore.measure.statistics import summarize
 from clexplore.model import wording
@@ -34,8 +35,10 @@ class FaultFound(BaseException):
 class StepChecker:
     """Checks every launch while its time lasts, and after that each of a form not yet seen."""
 
-    def __init__(self, check: Callable[[Launch], Check | None], budget_s: float) -> None:
+    def __init__(self, check: Callable[..., Check | None], budget_s: float) -> None:
+        """`check` takes a launch, and the keywords `written` and `is_repeat`."""
         self._check, self._budget_s = check, budget_s
+        self._unset, self._is_repeat = UnsetElements(), False
         self._started = time.monotonic()
         self._forms: set[object] = set()
         self._seen = self._checked = 0
@@ -47,13 +50,17 @@ class StepChecker:
             return False
         sizes = tuple(memory.data.nbytes for memory in launch.memories())
         form = launch.program, launch.signature.name, launch.ndrange, sizes
-        is_new = form not in self._forms
+        self._is_repeat = form in self._forms
         self._forms.add(form)
-        return is_new or spent_s < self._budget_s
+        return not self._is_repeat or spent_s < self._budget_s
 
     def visit(self, number: int, step: Step, launch: Launch) -> None:
-        if (check := self._check(launch)) is None:
+        assert isinstance(step.action, Launch)
+        launch, written = self._unset.before(step.action, launch)
+        if (check := self._check(launch, written=written, is_repeat=self._is_repeat)) is None:
             return
+        if check.is_complete and "device" in check.checkers:
+            self._unset.after(number, step.action, launch, written)
         self._checked += 1
         if check.found_fault or self._worst is None or self._worst.is_complete:
             self._worst = at_step(check, number, f"In {step.label(number)}: ")
@@ -61,7 +68,7 @@ class StepChecker:
             raise FaultFound
 
     def passed(self, batch: Schedule) -> None:
-        """Nothing is carried from step to step."""
+        self._unset.passed(batch)
 
     def result(self) -> Check | None:
         """The check that found a fault; else the first that was partial; else the last."""
@@ -113,10 +120,15 @@ def replay(
         if crashed_at is None
         else launches_at(recorder, schedule, [crashed_at])
     )
+    places = [n for n, step in enumerate(schedule.steps) if isinstance(step.action, Launch)]
+    done = first_launch = 0
     # A racy kernel may fail in another way this time, which leaves the first failure as it was.
     with contextlib.suppress(FaultFound, Error):
-        for step in found:
-            checker.visit(*step)
+        for number, step, launch in found:
+            steps = schedule.steps[done : places[number]]
+            checker.passed(Schedule(schedule.device, steps, first_launch=first_launch))
+            done, first_launch = places[number], number
+            checker.visit(number, step, launch)
     return checker.result()
 
 

@@ -133,6 +133,10 @@ class Access:
     """In bytes from the start of the buffer."""
     first: Array = field(default_factory=_nothing)
     """Whether the access is part of the first request."""
+    most: int = 0
+    """The count of the work-item that makes it most often."""
+    workers: int = 0
+    """How many work-items make it at all."""
 
     @property
     def read_bytes(self) -> int:

@@ -22,6 +22,10 @@ class Line:
     """The share of 32 neighbouring work-items that are active when one runs it; 0 if none does."""
     is_lane_use_estimated: bool = False
     assembly: tuple[str, ...] = ()
+    most: int = 0
+    """The executions of the work-item that has the most."""
+    workers: int = 0
+    """How many work-items run it at all."""
 
 
 @dataclass(frozen=True)

@@ -78,11 +78,11 @@ KEYS: dict[type, str] = {
     inspection.Traffic: """unavailable accesses buffers flops sampled_items total_items uncounted
         notes""",
     inspection.Access: """buffer space kind expression excerpt count bytes requests steps
-        fewest_steps items offsets first""",
+        fewest_steps items offsets first most workers""",
     inspection.BufferTraffic: "name space size read_bytes written_bytes excess",
     lines.Lines: "unavailable rows source marks uncounted notes",
     lines.Line: """line file executions read_bytes written_bytes operations lane_use
-        is_lane_use_estimated assembly""",
+        is_lane_use_estimated assembly most workers""",
     lines.Mark: "kind excerpt evidence",
     inspection.Roofline: "unavailable ceilings time_ns bytes flops is_double notes",
     inspection.Ceilings: """bandwidth flops double_flops upload download empty_kernel_ns launch_ns

@@ -184,3 +184,25 @@ def test_launch_bound_is_told_only_where_the_gaps_matter():
 def test_the_picture_stays_small():
     trace = even(100_000, 5000, 10_000)
     assert len(render.html([*trace_view.pictures(trace), trace_view.table(trace, 1e9)])) < 60_000
+
+
+def test_a_check_knows_which_elements_earlier_steps_wrote(cpu):
+    k = kernels(cpu)
+
+    @clexplore.pipeline
+    def work(x, n, mend):
+        y, z = clexplore.empty(8, np.int32), clexplore.empty(8, np.int32)
+        k.carry[n, 2](x, y)
+        k.carry[2, 2](x, y)
+        if mend:
+            y.fill(0)
+        k.carry[8, 2](y.copy(), z)
+        return z
+
+    def check(n, mend=False):
+        return work.check({"x": INTS, "n": n, "mend": mend}, checker="device", repeat=1)
+
+    (finding,) = check(6).findings
+    assert (finding.kind, finding.step) == ("uninitialized", 2)
+    assert "[6]`, which was never set; 2 work-items" in finding.message
+    assert check(8).ok and check(6, mend=True).ok

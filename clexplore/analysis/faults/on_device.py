@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +13,7 @@ from clexplore.analysis.faults import explaining
 from clexplore.analysis.faults.explaining import FAULT_CAME_FIRST, TIME_RAN_OUT, not_checked
 from clexplore.analysis.faults.from_device import Log
 from clexplore.analysis.faults.locating import Locator
-from clexplore.analysis.faults.passes import Pass, Shadows
+from clexplore.analysis.faults.passes import Pass, Shadows, Written
 from clexplore.analysis.instrumented import Copy, zeros
 from clexplore.engine.session import DeviceSession
 from clexplore.model import wording
@@ -22,16 +22,12 @@ from clexplore.model.errors import Error, KernelTimeout
 from clexplore.model.launch import Argument, Launch, Memory
 from clexplore.model.ndrange import Shape
 from clexplore.model.spelling import spell
-from clexplore.model.types import Array
 from clexplore.source.instrumenting import guards
 from clexplore.source.instrumenting.guards import Guarded, Header, Kind
 from clexplore.source.instrumenting.shadows import Shadowed
 from clexplore.source.instrumenting.unit import Unsupported
 
 UNSET = "unset local memory and outputs"
-
-Written = MutableMapping[Memory, Array]
-"""For memories that start unset: which elements have been written, in the shape of their data."""
 
 # A launch runs in pieces, so that a budget or a display's watchdog does not cost all of it.
 _FIRST_SHARE, _GROWTH, _PIECE_S = 256, 64, {"gpu": 0.5}

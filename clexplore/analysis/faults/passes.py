@@ -12,6 +12,9 @@ from clexplore.model.types import Array
 from clexplore.source.instrumenting.guards import Guarded, Header
 from clexplore.source.instrumenting.shadows import CELL_BYTES, SET, Shadowed
 
+Written = MutableMapping[Memory, Array]
+"""For memories that start unset: which elements have been written, in the shape of their data."""
+
 TIMES_THE_ARRAYS, ALWAYS_ALLOWED_BYTES = 4, 2**26
 _SPARE_LOCAL_BYTES = 512
 
@@ -28,7 +31,7 @@ class Shadows:
         self,
         launch: Launch,
         rewriter: Guarded,
-        written: MutableMapping[Memory, Array] | None,
+        written: Written | None,
         limit: str,
     ) -> None:
         self.limit = limit

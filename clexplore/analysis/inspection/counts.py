@@ -1,7 +1,7 @@
 """Runs a launch with counters in every work-item. Traffic, lines and the roofline all read them."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -33,6 +33,10 @@ class Counts:
     fewest_requests: Array = field(default_factory=lambda: np.zeros(0))
     """The sum over the warps of their busiest work-item's count."""
     busiest_warp: Array = field(default_factory=lambda: np.zeros(0))
+    most: Array = field(default_factory=lambda: np.zeros(0))
+    """The busiest work-item's count."""
+    workers: Array = field(default_factory=lambda: np.zeros(0))
+    """The work-items whose count is not 0."""
     uncounted: tuple[str, ...] = ()
     pieces: int = 1
 
@@ -52,17 +56,15 @@ def count(launch: Launch, pieces: int = 1) -> Counts:
     copy = copy_of(launch, Counting)
     assert isinstance(copy.rewriter, Counting)
     with DeviceSession(launch.device) as session:
-        tally = Tally(copy, copy.rewriter.counters, pieces, session)
-        totals, requests, busiest = tally.whole()
+        counts = Tally(copy, copy.rewriter.counters, pieces, session).whole()
         # A plain launch cannot be made in pieces.
         outputs = copy.compare_outputs(session) if pieces == 1 else ""
     gaps = zip(copy.rewriter.gaps, copy.rewriter.gap_counters, strict=True)
-    uncounted = [instrumented.described(launch, g.text, g.line) for g, n in gaps if totals[n]]
+    met = (gap for gap, counter in gaps if counts.totals[counter])
+    uncounted = [instrumented.described(launch, gap.text, gap.line) for gap in met]
     if outputs == "different":
         uncounted.append("whatever makes the counted copy's results differ from the kernel's")
-    return Counts(
-        "", copy.rewriter, totals, requests, busiest, tuple(dict.fromkeys(uncounted)), pieces
-    )
+    return replace(counts, rewriter=copy.rewriter, uncounted=tuple(dict.fromkeys(uncounted)))
 
 
 def warps_in_group(launch: Launch) -> int:
@@ -113,19 +115,21 @@ class Tally:
         shape = self._ndrange.num_groups or ()
         group = int(np.ravel_multi_index([size // 2 for size in shape], shape, order="F"))
         middle = self._warps[group * self._each + (self._each - 1) // 2 :][:1]
-        sums, _ = self._run(middle, nothing)
+        sums, *_ = self._run(middle, nothing)
         return np.array(np.rint(sums[0] / max(self._members(middle)[0], 1)), np.int64)
 
-    def whole(self) -> tuple[Array, Array, Array]:
+    def whole(self) -> Counts:
         expected, step = self.expected(), max(_MOST_TALLIES // max(self._counters, 1), 1)
-        totals, requests, busiest, most = np.zeros((4, self._counters), np.int64)
+        totals, requests, busiest, best, most, workers = np.zeros((6, self._counters), np.int64)
         for start in self._warps[::step]:
-            sums, peaks = self._run(self._warps[start : start + step], expected)
+            sums, peaks, active = self._run(self._warps[start : start + step], expected)
             totals += sums.sum(axis=0)
             requests += peaks.sum(axis=0)
-            busiest = np.where(sums.max(axis=0) > most, start + sums.argmax(axis=0), busiest)
-            most = np.maximum(most, sums.max(axis=0))
-        return totals, requests, busiest
+            busiest = np.where(sums.max(axis=0) > best, start + sums.argmax(axis=0), busiest)
+            best = np.maximum(best, sums.max(axis=0))
+            most = np.maximum(most, peaks.max(axis=0))
+            workers += active.sum(axis=0)
+        return Counts("", None, totals, requests, busiest, most, workers, pieces=self._pieces)
 
     def _members(self, warps: range) -> Array:
         ndrange = self._ndrange
@@ -136,14 +140,16 @@ class Tally:
             size *= np.minimum(width, end - index * width)
         return np.asarray(np.clip(size - place * WARP, 0, WARP))
 
-    def _run(self, warps: range, expected: Array) -> tuple[Array, Array]:
-        """For each of these warps and each counter, the sum and the most."""
+    def _run(self, warps: range, expected: Array) -> tuple[Array, Array, Array]:
+        """For each of these warps and each counter: the sum, the most, and how many are not 0."""
         given = self.arguments(warps, expected)
         execute(self._session, self._copy, given, self._pieces)
         assert isinstance(given["tallies"], Memory)
         shape = (len(warps), self._counters, TALLY_WORDS)
         words = self._copy.download(self._session, given["tallies"])[: math.prod(shape)]
-        others, low, high, most = words.reshape(shape).transpose(2, 0, 1)
+        heads, low, high, most = words.reshape(shape).transpose(2, 0, 1)
+        others, idle = heads & 0xFFFF, heads >> 16
         usual = self._members(warps)[:, None] - others
         sums = usual * expected + low + (high.astype(np.int64) << 32)
-        return sums, np.maximum(most, np.where(usual > 0, expected, 0))
+        active = usual * (expected > 0) + others - idle
+        return sums, np.maximum(most, np.where(usual > 0, expected, 0)), active

@@ -50,6 +50,8 @@ def measure(subject: Subject) -> Lines:
             lane_use=uses[counter],
             is_lane_use_estimated=counter in sampled,
             assembly=tuple(assembly.get(line, ())),
+            most=int(counted.most[counter]),
+            workers=int(counted.workers[counter]),
         )
         for line, counter in sorted(rewriter.statements.items())
         if (excerpt := launch.program.excerpt(line))

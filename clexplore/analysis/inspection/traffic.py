@@ -114,6 +114,8 @@ def _accesses(
             items=pictured.item,
             offsets=pictured.offset,
             first=request == request[:1],
+            most=int(counted.most[flux.counter]),
+            workers=int(counted.workers[flux.counter]),
         )
 
 

@@ -3,7 +3,7 @@
 
 $APART void $tell(volatile __global uint *tally, ulong count) {
     uint low = count, high = count >> 32;
-    atomic_inc(tally);
+    atomic_add(tally, count ? 1 : 0x10001);
     if (!count) return;
     high += atomic_add(tally + 1, low) + low < low;
     if (high) atomic_add(tally + 2, high);

@@ -17,7 +17,8 @@ from clexplore.source.instrumenting.unit import Function, callee, running, runni
 from clexplore.source.names import LOOPS, Variable, child
 
 TALLY_WORDS = 4
-"""For a warp and a counter: how many differ from what was expected, their sum, and their most."""
+"""For a warp and a counter: how many differ from what was expected, with those at 0 counted again
+in the upper half; their sum, in two words; and their most."""
 
 _UNCOUNTED = re.compile(r"(read|write)_image\w+")
 _NO_STATEMENTS = ("compound_statement", "labeled_statement", "case_statement")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tree_sitter import Node
 
 from clexplore.source.instrumenting.expressions import Typed
-from clexplore.source.instrumenting.unit import Function, callee, running, running_parts
+from clexplore.source.instrumenting.unit import callee, running, running_parts
 from clexplore.source.names import LOOPS, Variable, child, operator
 
 JUMPS = ("return_statement", "break_statement", "continue_statement", "goto_statement")
@@ -196,12 +196,4 @@ class Flow:
             self.splits(parent)
             for parent, part in self.ancestors(node, outermost)
             if part != parent.child_by_field_name("initializer")
-        )
-
-    def is_always_set(self, function: Function) -> bool:
-        """Whether each private variable is given a value where it is declared."""
-        return all(
-            variable.initial_value or variable.type.space not in ("", "private")
-            for node in function.nodes
-            for variable in self._unit.declared(node)
         )
