@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +18,8 @@ _FEWEST_WAITS, _FEWEST_VARIANTS = 8, 4
 _LARGE_TRANSFER_BYTES = 2**20
 # A longer pause, as for a build, ends a loop.
 _PAUSE_NS = 20 * 10**6
+# A twin queue adds well under the first to each gap. No host keeps up with the second.
+_TWIN_GAP_NS, _TINY_KERNEL_NS = 10**6, 20_000
 
 
 @dataclass
@@ -46,6 +49,15 @@ class Evidence:
     builds: Sequence[BuildMade] = ()
     pageable: Collection[int] = ()
     """Activities that moved ordinary host memory over a bus."""
+    twinned: Collection[int] = ()
+    """Queues whose gaps we widened."""
+    unordered: Collection[int] = ()
+    """Queues that are out of order."""
+
+    @cached_property
+    def worth_ns(self) -> float:
+        """A loss below this would not show beside the kernels."""
+        return self.trace.busy_ns(self.trace.launches) / 20
 
     def finding(self, kind: str, places: Iterable[int], message: str, remedy: str) -> Finding:
         origins = (self.trace.activities[place].origin for place in places)
@@ -53,8 +65,8 @@ class Evidence:
         return Finding(kind, lines[0].line if lines else None, message, remedy, lines)
 
 
-def findings(evidence: Evidence) -> tuple[Finding, ...]:
-    rules = (_round_trips, _rebuilt, _loops, _waits, _pageable)
+def findings(evidence: Evidence, trusts_times: bool = True) -> tuple[Finding, ...]:
+    rules = [_round_trips, _rebuilt, *([_loops, _waits, _pageable] if trusts_times else [])]
     return tuple(found for rule in rules for found in list(rule(evidence))[:_MOST_OF_A_KIND])
 
 
@@ -146,24 +158,51 @@ def _loops(evidence: Evidence) -> Iterator[Finding]:
     """The pipelines' own rules, on the longest stretches of steady work."""
     trace = evidence.trace
     kinds = ("kernel", "upload", "download", "copy", "fill", "map")
-    places = np.flatnonzero(_where(trace, kinds) & _timed(trace))
+    is_work = _where(trace, kinds) | _is_keeping(trace)
+    places = np.flatnonzero(is_work & _timed(trace))
     pauses = trace.start_ns[places[1:]] - trace.end_ns[places[:-1]]
     limit = max(_PAUSE_NS, 10 * np.median(pauses)) if len(pauses) else 0
     longest = sorted(np.split(places, np.flatnonzero(pauses > limit) + 1), key=len, reverse=True)
-    parts = [part for each in longest[:3] if len((part := _part(trace, each)).launches)]
+    parts = [part for each in longest[:3] if _idles(evidence, part := _part(trace, each))]
     for rule in (launch_bound, read_backs):
         if found := next(filter(None, map(rule, parts)), None):
             yield found
+
+
+def _is_keeping(trace: Trace) -> Array:
+    """Our own copies on the device."""
+    fits = [each.kind == "profiling" and each.queue >= 0 for each in trace.activities]
+    return np.asarray(np.array(fits, bool)[trace.which])
+
+
+def _idles(evidence: Evidence, part: Trace) -> bool:
+    """Whether its kernels leave gaps that matter, and that are not of our making."""
+    launches = part.launches
+    if len(launches) < 2:
+        return False
+    busy = part.busy_ns(np.flatnonzero(_where(part, ("kernel",)) | _is_keeping(part)))
+    idle = part.span_ns - busy
+    if idle < max(evidence.worth_ns, part.span_ns / 10):
+        return False
+    if not any(part.activities[p].queue in evidence.twinned for p in np.unique(part.which)):
+        return True
+    typical = np.median(part.end_ns[launches] - part.start_ns[launches])
+    return bool(typical < _TINY_KERNEL_NS or idle > _TWIN_GAP_NS * len(launches))
 
 
 def _waits(evidence: Evidence) -> Iterator[Finding]:
     """Waits that stand between two launches, with no transfer that would need them."""
     trace = evidence.trace
     kinds = ("kernel", "upload", "download", "map")
-    steps = np.flatnonzero(_where(trace, kinds, ("finish", "event", "events")))
+    counts = _where(trace, kinds, ("finish", "event", "events")) | _is_keeping(trace)
+    steps = np.flatnonzero(counts)
     is_launch = (_where(trace, ("kernel",)) & _timed(trace))[steps]
     is_wait = _where(trace, ("wait",))[steps]
     middles = np.flatnonzero(is_launch[:-2] & is_wait[1:-1] & is_launch[2:]) + 1
+    # Across queues, or on one that is out of order, the wait is what keeps the order.
+    queues = np.array([each.queue for each in trace.activities], int)[trace.which[steps]]
+    is_spare = queues[middles - 1] == queues[middles + 1]
+    middles = middles[is_spare & ~np.isin(queues[middles - 1], [*evidence.unordered])]
     before, waits, after = steps[middles - 1], trace.which[steps[middles]], steps[middles + 1]
     launched = np.bincount(trace.which[trace.launches], minlength=len(trace.activities))
     for place, count in Counter(waits.tolist()).most_common(_MOST_OF_A_KIND):
@@ -173,14 +212,16 @@ def _waits(evidence: Evidence) -> Iterator[Finding]:
         gap = float(np.median(trace.start_ns[following] - trace.end_ns[first]))
         running = float(np.mean(trace.end_ns[first] - trace.start_ns[first]))
         total = int(launched[sources].sum())
-        if count >= max(_FEWEST_WAITS, 0.8 * total) and gap > running / 20:
+        is_costly = gap > running / 20 and gap * count > evidence.worth_ns
+        if count >= max(_FEWEST_WAITS, 0.8 * total) and is_costly:
             yield evidence.finding(
                 "wait-after-launch",
                 (place, *sources.tolist()),
-                f"The host waits after {count:,} of these {total:,} launches, reads nothing, and "
+                f"The host waits after {count:,} of these {total:,} launches, copies nothing, and "
                 f"launches again. Each time the device stands idle for about "
                 f"{wording.duration(gap)}, after {wording.duration(running)} of work.",
-                "An in-order queue keeps launches in order by itself. Wait once, after the loop.",
+                "The queue keeps launches in order by itself. Unless the host reads shared memory "
+                "in between, wait once, after the loop.",
             )
 
 

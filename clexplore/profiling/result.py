@@ -147,6 +147,8 @@ class Profiler(Profile):
         self._keep, self._title, self._in_flags = keep, title, in_flags
         self._recording = None
         self._recorder: Recorder | None = None
+        self.error: BaseException | None = None
+        """One that ended the program, but was handled within the block."""
 
     def __enter__(self) -> Self:
         from clexplore.profiling.recording.recorder import Recorder
@@ -162,6 +164,7 @@ class Profiler(Profile):
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         assert self._recorder
+        error, self.error = error or self.error, None
         if isinstance(error, SystemExit) and not error.code:
             error = None
         recorder, self._recorder = self._recorder, None

@@ -1,15 +1,17 @@
 """`clexplore profile`: runs a script as Python would, and reports on it."""
 
 import argparse
+import atexit
 import builtins
 import contextlib
 import os
 import sys
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, TracebackType
 from typing import Any
 
 from clexplore.model.errors import OptionError
@@ -38,6 +40,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(words: list[str]) -> int:
+    owns_process = sys.argv[2:] == words  # Or other Python code has called this.
     parser = _parser()
     options = parser.parse_args(words)
     # Taken from the words, because argparse drops a `--` that is the script's own.
@@ -55,13 +58,20 @@ def main(words: list[str]) -> int:
     # Kept data would be of no use once this process has ended.
     keep = Keep.read(options.keep or (None if options.outputs else "none"), options.keep_limit)
     profiler = Profiler(keep, Path(command[0]).name, in_flags=True)
+    process = os.getpid()
     with _output_to_stderr() if options.json else contextlib.nullcontext():
-        status = _run(profiler, source, command)
-    _report(profiler, options.json)
+        status = _run(profiler, source, command, owns_process)
+    if os.getpid() != process:  # The script forked, and this is the child.
+        return status
+    is_bare = not (options.outputs or options.keep)
+    profile = Profile(replace(profiler.recording, is_data_left_out=is_bare))
+    _report(profile, options.json)
+    if options.keep and not options.outputs and profiler.recording.kept:
+        print("To repeat the kept launches, add --save PATH --outputs.", file=sys.__stderr__)
     if save:
-        profiler.save(save, outputs=options.outputs)
+        profile.save(save, outputs=options.outputs)
     if trace:
-        profiler.to_chrome_trace(trace)
+        profile.to_chrome_trace(trace)
     return status
 
 
@@ -95,45 +105,48 @@ def _output_to_stderr() -> Iterator[None]:
         os.close(kept)
 
 
-def _run(profiler: Profiler, source: bytes, command: list[str]) -> int:
+def _run(profiler: Profiler, source: bytes, command: list[str], owns_process: bool) -> int:
     path = os.path.abspath(command[0])  # noqa: PTH100 (as Python sets __file__)
     module = ModuleType("__main__")
     loader = SourceFileLoader("__main__", path)
     vars(module).update(__file__=path, __cached__=None, __loader__=loader, __builtins__=builtins)
-    first, threads = sys.path[0], set(threading.enumerate())
-    try:
-        with profiler:
-            sys.modules["__main__"], sys.argv = module, command
-            sys.path[0] = str(Path(path).resolve().parent)
-            try:
-                exec(compile(source, path, "exec", dont_inherit=True), vars(module))
-            finally:
-                _join(threads)
-    except SystemExit as leaving:
-        return _status(leaving.code)
-    except BaseException as error:
-        # The first frame is this one.
-        error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-        sys.excepthook(type(error), error, error.__traceback__)
-        return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
-    finally:
+    vars(module)["__annotations__"] = {}
+    first, status = sys.path[0], 0
+    with profiler:
+        sys.modules["__main__"], sys.argv = module, command
+        sys.path[0] = str(Path(path).resolve().parent)
+        try:
+            exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+        except SystemExit as leaving:
+            status = _status(leaving.code)
+            profiler.error = leaving
+        except BaseException as error:
+            error.__traceback__ = _without_our_frames(error.__traceback__)
+            sys.excepthook(type(error), error, error.__traceback__)
+            status = _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
+            profiler.error = error
+        if owns_process:
+            # What Python does next is the program's too: its threads end, then its exit handlers.
+            with contextlib.suppress(KeyboardInterrupt):
+                threading._shutdown()  # type: ignore[attr-defined]
+                atexit._run_exitfuncs()
         # The script's neighbours must not stand in for modules that the report imports.
-        sys.path.insert(0, first)
-        sys.path.append(sys.path.pop(1))
-        with contextlib.suppress(ValueError, OSError):
-            sys.stdout.flush()
-    return 0
+        sys.path[:] = [first, *sys.path[1:], *sys.path[:1]]
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, ValueError, OSError):
+            stream.flush()
+    return status
 
 
-def _join(earlier: set[threading.Thread]) -> None:
-    """Python waits for these too. An executor's threads would wait for more work, for ever."""
-    if isinstance(sys.exception(), KeyboardInterrupt):
-        return
-    for thread in set(threading.enumerate()) - earlier:
-        owners = (type(thread), getattr(thread, "_target", None))
-        is_pooled = any(str(getattr(o, "__module__", "")).startswith("concurrent.") for o in owners)
-        if not thread.daemon and not is_pooled:
-            thread.join()
+def _without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
+    entries = []
+    while traceback:
+        if not str(traceback.tb_frame.f_globals.get("__name__")).startswith(str(__package__)):
+            entries.append(traceback)
+        traceback = traceback.tb_next
+    for entry in reversed(entries):
+        entry.tb_next, traceback = traceback, entry
+    return traceback
 
 
 def _status(code: Any) -> int:

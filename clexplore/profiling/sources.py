@@ -10,6 +10,7 @@ from clexplore.model.errors import Error
 from clexplore.model.program import Source
 from clexplore.model.recording import KernelSource
 from clexplore.source.includes import assemble
+from clexplore.source.parsing import parse, walk
 
 _MACRO = re.compile(r"([A-Za-z_]\w*)(?:=(.*))?", re.DOTALL | re.ASCII)
 _WHOLE_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
@@ -55,6 +56,18 @@ def _as_given(source: KernelSource) -> Settings:
         else:
             found.options.append(flag + value)
     return found
+
+
+def has_global_variables(source: KernelSource) -> bool:
+    """OpenCL C 2.0 lets a program hold values from one launch to the next."""
+    if not any(re.match(r"-cl-std=CL(2|3|C)", word, re.IGNORECASE) for word in source.options):
+        return False
+    for node in walk(parse(source.text).root, skip=("function_definition", "declaration")):
+        words = source.text[node.start_byte : node.end_byte].partition("=")[0]
+        is_variable = node.type == "declaration" and "(" not in words
+        if is_variable and not re.search(r"\b(const|(__)?constant)\b", words):
+            return True
+    return False
 
 
 def pasted(source: KernelSource) -> str:

@@ -30,7 +30,7 @@ _USES = {
     "transfers": ("Transfers", "copies, fills and maps"),
     "builds": ("Builds", "compiling programs"),
     "Python": ("Waiting for Python", "the device had nothing to do"),
-    "driver": ("Waiting for the driver", "starting commands; late compiling"),
+    "driver": ("Waiting for the driver", "starting commands, late compiling, unseen work"),
     "profiling": ("Profiling", "keeping and comparing data"),
 }
 
@@ -166,8 +166,8 @@ def _over_limit(recording: Recording) -> tuple[str, str]:
 
 
 def _left_out(recording: Recording) -> tuple[str, str]:
-    how = "`outputs=True`, or `--outputs` on the command line"
-    return "the profile was saved without its data", f"Save it with {how}."
+    how = "`save(path, outputs=True)`, or `--save PATH --outputs` on the command line"
+    return "the profile is without its data", f"Keep that with {how}."
 
 
 def why_not_kept(recording: Recording, step: int) -> tuple[str, str]:

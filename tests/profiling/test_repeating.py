@@ -95,7 +95,7 @@ def test_saving_holds_the_data_only_when_asked(profiled, cpu, tmp_path):
     assert json.loads(bare.read_text())["kernels"]["heat"]["count"] == 20
     loaded = clexplore.load(bare)
     assert loaded.steps == prof.steps and loaded.transfers == prof.transfers
-    with pytest.raises(clexplore.OptionError, match="saved without its data"):
+    with pytest.raises(clexplore.OptionError, match="without its data"):
         loaded.steps[0].run()
     assert str(clexplore.load(whole)) == str(prof)
     assert (clexplore.load(whole).steps[19].run(repeat=1).outputs["next"] == found["end"]).all()

@@ -23,6 +23,11 @@ class Command:
     is_optional: bool = False
     """Builds of pyopencl for OpenCL 1.2 lack it."""
 
+    @property
+    def gives_array(self) -> bool:
+        """With its event, as a pair."""
+        return self.kind == "map" and self.name in ("buffer", "image")
+
     def bind(self, args: tuple[Any, ...], keywords: Given) -> Given:
         return dict(zip(self.parameters.split(), args, strict=False)) | keywords
 

@@ -2,6 +2,7 @@
 
 import zlib
 from collections import Counter
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,40 +12,71 @@ from clexplore.profiling.advice import RoundTrips
 
 # Flags and sums that happen to be equal are no round trip.
 _LEAST_BYTES = 256
-# Each line's transfers are compared until either is used up, so that the cost stays bounded.
+# A line's transfers are compared until either is used up, so that the cost stays bounded.
 _BUDGET_BYTES, _BUDGET_COUNT = 32 * 2**20, 64
+_TOTAL_BYTES = 2**30
 _REMEMBERED = 1024
+
+
+@dataclass
+class Moved:
+    place: int
+    is_upload: bool
+    context: int
+    memory: int
+    """Both are handles."""
+    host: Any
+
+
+@dataclass(frozen=True)
+class _Seen:
+    place: int
+    is_upload: bool
+    context: int
+    nbytes: int
+    checksum: int
 
 
 class Contents:
     def __init__(self) -> None:
         self.trips = RoundTrips()
         self._summed: Counter[int] = Counter()
-        self._latest: dict[tuple[str, int], tuple[bool, int, int, int]] = {}
+        self._total = 0
+        self._latest: dict[tuple[str, int], _Seen] = {}
 
-    def is_due(self, place: int, nbytes: int) -> bool:
+    def _is_due(self, place: int, nbytes: int) -> bool:
         done = self._summed[place]
         is_spent = done >= _BUDGET_COUNT or (done >= 2 and done * nbytes >= _BUDGET_BYTES)
-        return nbytes >= _LEAST_BYTES and not is_spent
+        return nbytes >= _LEAST_BYTES and not is_spent and self._total + nbytes <= _TOTAL_BYTES
 
-    def moved(self, place: int, is_upload: bool, memory: Any, host: Any, is_summed: bool) -> None:
-        """Holds a transfer against the last one of its buffer, and of its host array."""
-        data = as_bytes(host)
-        keys = [("device", memory.int_ptr), ("host", data.ctypes.data)]
-        earlier = [self._latest.pop(key, None) for key in keys]
-        if not is_summed:
-            return
+    def compare(self, moved: Moved, is_there: bool) -> bool:
+        """Holds a transfer against the last one of its buffer, and of its host array.
+
+        Returns whether the data was read. That of a download that did not block is not there yet.
+        """
+        data, place = as_bytes(moved.host), moved.place
+        keys = [("device", moved.memory), ("host", data.ctypes.data)]
+        of_buffer, of_array = (self._latest.pop(key, None) for key in keys)
+        if not is_there or not self._is_due(place, data.nbytes):
+            return False
         self._summed[place] += 1
-        checksum = zlib.crc32(data.data)
+        self._total += data.nbytes
+        now = _Seen(place, moved.is_upload, moved.context, data.nbytes, zlib.crc32(data.data))
         # A download fills its array anew, so only its buffer has a past.
-        for last in dict.fromkeys(earlier if is_upload else earlier[:1]):
-            if last and last[0] != is_upload and last[2] == data.nbytes:
-                self.trips.compared[last[1], place] += 1
-                if last[3] == checksum:
-                    self.trips.unchanged[last[1], place] += 1
-        self._latest |= dict.fromkeys(keys, (is_upload, place, data.nbytes, checksum))
+        of_array = of_array if moved.is_upload else None
+        for last in dict.fromkeys([of_buffer, of_array]):
+            # Between contexts, the way through the host is the only one.
+            if not last or (last.context, last.nbytes) != (now.context, now.nbytes):
+                continue
+            if last.is_upload != now.is_upload:
+                self.trips.compared[last.place, place] += 1
+                # Flags that are cleared and stay clear are equal by chance.
+                if last.checksum == now.checksum and (last is of_array or data.any()):
+                    self.trips.unchanged[last.place, place] += 1
+        self._latest |= dict.fromkeys(keys, now)
         while len(self._latest) > _REMEMBERED:
             del self._latest[next(iter(self._latest))]
+        return True
 
     def forget(self, memory: Any) -> None:
         """A new buffer may have the handle of one that is gone."""

@@ -1,17 +1,21 @@
 """The functions that stand in for pyopencl's.
 
 Each calls the original before it looks at the arguments, so that a wrong call fails as it always
-did. One that outlives the recording, in a closure say, only passes the call on.
+did. There is one for each original, which reports to whichever recording is under way: the program
+may hold on to it from one recording to the next.
 """
 
+import os
+import subprocess
 import sys
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import cache, partial, wraps
+from multiprocessing.process import BaseProcess
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
 
 import pyopencl as cl
-from pyopencl import Buffer, CommandQueue, _cl
+from pyopencl import Buffer, CommandQueue, Kernel, _cl
 
 from clexplore.profiling.recording.commands import COMMANDS, IGNORED, ORDERING, Command
 from clexplore.profiling.recording.keeper import frozen, packed
@@ -22,7 +26,9 @@ if TYPE_CHECKING:
     from clexplore.profiling.recording.recorder import Recorder
 
 Function = Callable[..., Any]
-_LAUNCH = "enqueue_nd_range_kernel"
+LAUNCH = "enqueue_nd_range_kernel"
+_STARTS_PROCESS = "starts another process, which is not recorded"
+active: "Recorder | None" = None
 
 
 def _pairs(flat: tuple[Any, ...]) -> dict[int, Any]:
@@ -45,40 +51,48 @@ _SETTERS: dict[str, Function] = {
 }
 
 
-def install(recorder: "Recorder", patches: Patches) -> None:
-    def hook(make: Function, *details: Any) -> Function:
-        return partial(make, recorder, *details)
-
-    patches.function(_cl, _LAUNCH, "launches", hook(_launch))
+def install(patches: Patches, follows_arguments: bool) -> str:
+    """Returns a way to set arguments that has no hook, if this pyopencl has one."""
+    patches.function(_cl, LAUNCH, "launches", _hook(_launch))
     for name, command in COMMANDS.items():
         if hasattr(_cl, name) or not command.is_optional:
             sees = f"{command.kind}s ({command.name})".replace("copys", "copies")
-            patches.function(_cl, name, sees, hook(_command, command))
+            patches.function(_cl, name, sees, _hook(_command, command))
     for name in dir(_cl):
         if name in ORDERING:
-            patches.function(_cl, name, "", hook(_ordering))
-        elif name.lstrip("_").startswith("enqueue_") and name not in {_LAUNCH, *COMMANDS, *IGNORED}:
-            patches.function(_cl, name, "", hook(_unknown, name))
-    patches.function(_cl, "wait_for_events", "waits for lists of events", hook(_wait, "events"))
-    patches.method(cl.Event, "wait", "waits for events", hook(_wait, "event"))
-    patches.method(CommandQueue, "finish", "waits for queues", hook(_wait, "finish"))
-    patches.method(CommandQueue, "int_ptr", "uses of queues' handles", hook(_handle))
-    patches.method(cl.MemoryMap, "release", "unmaps", hook(_unmap))
-    patches.method(cl.Program, "build", "builds", hook(_build, "program"))
-    patches.method(cl.Program, "compile", "separate compiling", hook(_build, "compile"))
-    patches.function(cl, "link_program", "links", hook(_link))
-    patches.method(cl.Image, "_custom_init", "uploads into new images", hook(_new_image))
-    patches.constructor(Buffer, "uploads into new buffers", hook(_new_buffer))
-    patches.constructor(CommandQueue, "new queues", hook(_new_queue))
-    if not recorder.keeper.keep.is_none:
-        for name in [name for name in vars(cl.Kernel) if name.startswith("_set_arg")] + ["set_arg"]:
-            if name in _SETTERS:
-                patches.method(cl.Kernel, name, "arguments", hook(_setter, _SETTERS[name]))
-            else:
-                recorder.keeper.blind_to = name
+            patches.function(_cl, name, "", _hook(_ordering))
+        elif name.lstrip("_").startswith("enqueue_") and name not in {LAUNCH, *COMMANDS, *IGNORED}:
+            what = f"calls {name.lstrip('_')}, which is not recorded"
+            patches.function(_cl, name, "", _hook(_unseen, what))
+    patches.function(_cl, "wait_for_events", "waits for lists of events", _hook(_wait, "events"))
+    patches.method(cl.Event, "wait", "waits for events", _hook(_wait, "event"))
+    patches.method(CommandQueue, "finish", "waits for queues", _hook(_wait, "finish"))
+    patches.method(CommandQueue, "int_ptr", "uses of queues' handles", _hook(_handle))
+    patches.method(cl.MemoryMap, "release", "unmaps", _hook(_then, _unmapped))
+    patches.method(cl.Program, "build", "builds", _hook(_build, "program"))
+    patches.method(cl.Program, "compile", "separate compiling", _hook(_build, "compile"))
+    patches.function(cl, "link_program", "links", _hook(_build, "link"))
+    patches.method(cl.Image, "_custom_init", "uploads into new images", _hook(_then, _new_image))
+    patches.constructor(Buffer, "uploads into new buffers", _hook(_then, _new_buffer))
+    patches.constructor(CommandQueue, "new queues", _hook(_new_queue))
+    patches.method(BaseProcess, "start", "new processes", _hook(_unseen, _STARTS_PROCESS))
+    patches.method(subprocess.Popen, "__init__", "new processes", _hook(_then, _new_process))
+    if hasattr(os, "fork"):
+        patches.function(os, "fork", "", _hook(_fork))
+    setters = [name for name in vars(Kernel) if name.startswith("_set_arg")] + ["set_arg"]
+    for name in setters if follows_arguments else ():
+        if name not in _SETTERS:
+            return name
+        patches.method(Kernel, name, "arguments", _hook(_setter, _SETTERS[name]))
+    return ""
 
 
-def _launch(recorder: "Recorder", original: Function) -> Function:
+@cache
+def _hook(make: Function, *details: Any) -> Function:
+    return cache(partial(make, *details))
+
+
+def _launch(original: Function) -> Function:
     def enqueue_nd_range_kernel(
         queue: Any,
         kernel: Any,
@@ -90,7 +104,7 @@ def _launch(recorder: "Recorder", original: Function) -> Function:
         allow_empty_ndrange: bool = False,
     ) -> Any:
         sizes = global_work_size, local_work_size, global_work_offset
-        if recorder.is_on and isinstance(kernel, cl.Kernel) and isinstance(queue, CommandQueue):
+        if (recorder := active) and isinstance(kernel, Kernel) and isinstance(queue, CommandQueue):
             flags = g_times_l, allow_empty_ndrange
             return recorder.launch(original, queue, kernel, sizes, wait_for, flags)
         return original(queue, kernel, *sizes, wait_for, g_times_l, allow_empty_ndrange)
@@ -98,49 +112,66 @@ def _launch(recorder: "Recorder", original: Function) -> Function:
     return enqueue_nd_range_kernel
 
 
-def _setter(recorder: "Recorder", read: Function, original: Function) -> Function:
+def _setter(read: Function, original: Function) -> Function:
     def set_arguments(kernel: Any, *args: Any, **keywords: Any) -> None:
-        if not recorder.is_on or not (state := recorder.keeper.state(kernel)).code.is_wanted:
+        state = None
+        if recorder := active:
+            with recorder.guard:
+                state = recorder.keeper.state(kernel)
+        if not (recorder and state and state.code.is_wanted):
             original(kernel, *args, **keywords)
             return
         # A call that fails halfway leaves some arguments set, and nobody knows which.
         known, state.values = state.values, {}
         original(kernel, *args, **keywords)
-        state.values = known | read(*args, **keywords)
+        with recorder.guard:
+            state.values = known | read(*args, **keywords)
 
     return set_arguments
 
 
-def _command(recorder: "Recorder", command: Command, original: Function) -> Function:
+def _command(command: Command, original: Function) -> Function:
     def enqueue(queue: Any, *args: Any, **keywords: Any) -> Any:
-        if recorder.is_on and isinstance(queue, CommandQueue):
+        if (recorder := active) and isinstance(queue, CommandQueue):
             return recorder.command(command, original, queue, args, keywords)
         return original(queue, *args, **keywords)
 
     return enqueue
 
 
-def _ordering(recorder: "Recorder", original: Function) -> Function:
+def _ordering(original: Function) -> Function:
     def enqueue(queue: Any, wait_for: Any = None) -> Any:
         event = original(queue, wait_for)
-        if recorder.is_on and isinstance(wait_for, list | tuple):
+        if (recorder := active) and isinstance(wait_for, list | tuple):
             recorder.log.waits_for(wait_for)
         return event
 
     return enqueue
 
 
-def _unknown(recorder: "Recorder", name: str, original: Function) -> Function:
-    def enqueue(*args: Any, **keywords: Any) -> Any:
-        recorder.unseen(f"calls {name.lstrip('_')}, which is not recorded")
+def _unseen(what: str, original: Function) -> Function:
+    def call(*args: Any, **keywords: Any) -> Any:
+        if recorder := active:
+            recorder.unseen(what)
         return original(*args, **keywords)
 
-    return enqueue
+    return call
 
 
-def _handle(recorder: "Recorder", original: property) -> property:
+def _fork(original: Function) -> Function:
+    def fork() -> Any:
+        global active
+        if not (child := _unseen(_STARTS_PROCESS, original)()):
+            active = None
+        return child
+
+    return fork
+
+
+def _handle(original: property) -> property:
     def int_ptr(queue: Any) -> Any:
-        if not str(sys._getframe(1).f_globals.get("__name__")).startswith("pyopencl"):
+        caller = str(sys._getframe(1).f_globals.get("__name__"))
+        if (recorder := active) and not caller.startswith("pyopencl"):
             recorder.unseen(
                 "takes a queue's `int_ptr`. What native code enqueues through it is not recorded"
             )
@@ -149,79 +180,79 @@ def _handle(recorder: "Recorder", original: property) -> property:
     return property(int_ptr)
 
 
-def _wait(recorder: "Recorder", name: str, original: Function) -> Function:
-    def wait(*args: Any) -> None:
+def _wait(name: str, original: Function) -> Function:
+    def wait(*args: Any, **keywords: Any) -> None:
         start = perf_counter_ns()
         try:
-            original(*args)
+            original(*args, **keywords)
         finally:
-            if recorder.is_on:
+            if recorder := active:
                 recorder.log.on_host("wait", name, recorder.origins.here(), start)
 
     return wait
 
 
-def _unmap(recorder: "Recorder", original: Function) -> Function:
-    def release(*args: Any, **keywords: Any) -> Any:
-        start = perf_counter_ns()
-        event = original(*args, **keywords)
-        if recorder.is_on:
-            recorder.unmapped(event, start)
-        return event
-
-    return release
-
-
-def _build(recorder: "Recorder", name: str, original: Function) -> Function:
+def _build(name: str, original: Function) -> Function:
     @wraps(original)
-    def build(program: Any, *args: Any, **keywords: Any) -> Any:
+    def build(*args: Any, **keywords: Any) -> Any:
         start, built = perf_counter_ns(), None
         try:
-            built = original(program, *args, **keywords)
+            built = original(*args, **keywords)
             return built
         finally:
-            if recorder.is_on:
-                recorder.built(name, built, args[0] if args else keywords.get("options"), start)
+            if recorder := active:
+                with recorder.guard:
+                    options = args[1] if len(args) > 1 else keywords.get("options")
+                    recorder.built(name, built, options, start)
 
     return build
 
 
-def _link(recorder: "Recorder", original: Function) -> Function:
-    @wraps(original)
-    def link_program(*args: Any, **keywords: Any) -> Any:
-        start = perf_counter_ns()
-        linked = original(*args, **keywords)
-        if recorder.is_on:
-            recorder.built("link", linked, None, start)
-        return linked
-
-    return link_program
-
-
-def _new_queue(recorder: "Recorder", original: Function) -> Function:
+def _new_queue(original: Function) -> Function:
     def initialise(queue: Any, context: Any, device: Any = None, properties: Any = 0) -> None:
-        if isinstance(properties, int | list | tuple | None):
+        if (recorder := active) and isinstance(properties, int | list | tuple | None):
             properties = with_profiling(properties)
         original(queue, context, device, properties)
-        recorder.log.new_queue(queue)
+        if recorder:
+            with recorder.guard:
+                recorder.log.new_queue(queue)
 
     return initialise
 
 
-def _new_buffer(recorder: "Recorder", original: Function) -> Function:
-    def initialise(buffer: Any, *args: Any, **keywords: Any) -> None:
+def _then(note: Function, original: Function) -> Function:
+    """`note` gets the recorder, when the call began, its result and its arguments."""
+
+    @wraps(original)
+    def call(*args: Any, **keywords: Any) -> Any:
         start = perf_counter_ns()
-        original(buffer, *args, **keywords)
-        given = dict(zip(("context", "flags", "size", "hostbuf"), args, strict=False)) | keywords
-        recorder.created(buffer, given["flags"], given.get("hostbuf"), start)
+        result = original(*args, **keywords)
+        if recorder := active:
+            with recorder.guard:
+                note(recorder, start, result, args, keywords)
+        return result
 
-    return initialise
+    return call
 
 
-def _new_image(recorder: "Recorder", original: Function) -> Function:
-    def initialise(image: Any, context: Any, flags: int, *args: Any) -> None:
-        start = perf_counter_ns()
-        original(image, context, flags, *args)
-        recorder.created(image, flags, None, start)
+def _unmapped(recorder: "Recorder", start: int, event: Any, *_: Any) -> None:
+    recorder.unmapped(event, start)
 
-    return initialise
+
+def _new_buffer(recorder: "Recorder", start: int, _: None, args: Any, keywords: Any) -> None:
+    given = dict(zip(("self", "context", "flags", "size", "hostbuf"), args, strict=False))
+    given |= keywords
+    recorder.created(args[0], given["context"], given["flags"], given.get("hostbuf"), start)
+
+
+def _new_image(recorder: "Recorder", start: int, _: None, args: Any, keywords: Any) -> None:
+    recorder.created(args[0], args[1], args[2], None, start)
+
+
+def _new_process(recorder: "Recorder", start: int, _: None, args: Any, keywords: Any) -> None:
+    """Only Python's: compilers and tools are started all the time."""
+    command = args[0].args
+    words = command if isinstance(command, list | tuple) else os.fsdecode(command).split()
+    names = [os.path.basename(os.fsdecode(word)) for word in words]  # noqa: PTH119
+    if any(name.startswith("python") or name.endswith(".py") for name in names):
+        recorder.unseen(_STARTS_PROCESS)

@@ -19,12 +19,16 @@ from clexplore.model.recording import OVER_LIMIT, KeptLaunch, KernelSource
 from clexplore.model.types import Array
 from clexplore.profiling.options import Keep
 from clexplore.profiling.recording.snapshots import UNSET, CannotKeep, Snapshot
-from clexplore.profiling.sources import pasted
+from clexplore.profiling.sources import has_global_variables, pasted
 
 _ATTRIBUTE = "_clexplore"
 # What a kept launch costs besides its data, so that many small ones also meet the limit.
 _RECORD_BYTES = 2048
 _FETCH_FROM_BYTES, _FETCH_FROM_COUNT = 64 * 2**20, 256
+_FORGOTTEN = (
+    "its Program was built earlier and dropped, so this driver has forgotten its build options. "
+    "Build it inside the profile, or hold it in a variable"
+)
 
 
 @dataclass(eq=False)
@@ -76,15 +80,18 @@ class Keeper:
     def state(self, kernel: Any) -> KernelState:
         state: KernelState | None = kernel.__dict__.get(_ATTRIBUTE)
         if state is None or state.keeper is not self:
-            state = KernelState(self, self._code(kernel), kernel.num_args)
+            state = KernelState(self, self._code(kernel, state and state.code), kernel.num_args)
             kernel.__dict__[_ATTRIBUTE] = state
             self._states.add(state)
         return state
 
-    def _code(self, kernel: Any) -> Code:
+    def _code(self, kernel: Any, earlier: Code | None) -> Code:
+        """`earlier` is what another recording knew of it."""
         name, keep = kernel.function_name, self.keep
         is_wanted = keep.is_all or keep.choices is None or name in dict(keep.choices)
         source = self._source(kernel) if is_wanted else ""
+        if source == _FORGOTTEN and earlier and earlier.source:
+            source = earlier.source
         if (name, source) not in self._codes:
             whole = source if isinstance(source, str) else _with_includes(source)
             self._codes[name, source] = Code(name, whole, is_wanted)
@@ -94,10 +101,7 @@ class Keeper:
         try:
             program = kernel.program
         except cl.Error:
-            return (
-                "its Program was built earlier and dropped, so this driver has forgotten its "
-                "build options. Build it inside the profile, or hold it in a variable"
-            )
+            return _FORGOTTEN
         try:
             text = kernel._source
         except (TypeError, AttributeError):  # It came from `all_kernels`.
@@ -107,7 +111,10 @@ class Keeper:
         # Only the devices that it was built for have the options.
         given = [program.get_build_info(d, cl.program_build_info.OPTIONS) for d in program.devices]
         text = text.decode(errors="replace") if isinstance(text, bytes) else text
-        return KernelSource(kernel.function_name, text, _words(max(given, key=len)))
+        source = KernelSource(kernel.function_name, text, _words(max(given, key=len)))
+        if has_global_variables(source):
+            return "its program has global variables, whose values cannot be read"
+        return source
 
     def wants(self, code: Code) -> bool:
         """Whether to keep the launch that is about to be made."""
@@ -235,7 +242,7 @@ def _words(options: str) -> tuple[str, ...]:
 
 
 def _with_includes(source: KernelSource) -> KernelSource:
-    if "include" not in source.text:
+    if "include" not in source.text or source.folder:
         return source
     with contextlib.suppress(Error, OSError):  # A repeat will then say what is wrong.
         source = replace(source, folder=str(Path.cwd()))

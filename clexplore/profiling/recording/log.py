@@ -62,8 +62,10 @@ class Log:
     def new_queue(self, queue: Any) -> None:
         """It may have the handle of one that is gone."""
         with self.lock:
-            if gone := self._lane_of.pop(handle_of(queue), None):
-                self._read_finished(gone)
+            self._lane_of.pop(handle_of(queue), None)
+            # An unread event keeps its queue and context alive, and some programs make hundreds.
+            for lane in self.lanes[-_READ_EVERY:]:
+                self._read_finished(lane)
 
     def thread(self) -> int:
         return self._threads.setdefault(threading.get_ident(), -1 - len(self._threads))

@@ -41,6 +41,20 @@ class Patches:
         if not _calls_init(owner):
             self.missing.append(sees)
 
+    def is_held_elsewhere(self, name: str) -> bool:
+        """Whether something other than a module refers to this original, and so gets past us.
+
+        Call it after `apply`. Nobody holds most private functions, so those give the usual count.
+        """
+        if not hasattr(sys, "getrefcount"):
+            return False
+        counts = {
+            pair[0].__name__: sys.getrefcount(pair[0])
+            for pair in self._globals
+            if "enqueue_" in pair[0].__name__
+        }
+        return counts.get(name, 0) > min(counts.values(), default=0)
+
     def apply(self) -> None:
         _rename({id(original): hook for original, hook in self._globals})
 

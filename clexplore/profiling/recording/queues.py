@@ -35,6 +35,8 @@ class Lane:
     device: Device
     clock: int
     """Queues of one device share its clock."""
+    context: int
+    is_in_order: bool
     shares_memory: bool
     """With the host, so that no transfer crosses a bus."""
     twin: "Twin | None"
@@ -54,7 +56,9 @@ def new_lane(queue: Any, number: int, devices: dict[int, Device]) -> Lane:
         shares_memory = shares_memory or bool(handle.host_unified_memory)
     # A twin would put an out-of-order queue in order, which can deadlock.
     needs_twin = not queue.properties & (_PROFILING | _OUT_OF_ORDER)
-    return Lane(number, device, handle.int_ptr, shares_memory, Twin(queue) if needs_twin else None)
+    twin, is_in_order = Twin(queue) if needs_twin else None, not queue.properties & _OUT_OF_ORDER
+    context = queue.context.int_ptr
+    return Lane(number, device, handle.int_ptr, context, is_in_order, shares_memory, twin)
 
 
 class Twin:

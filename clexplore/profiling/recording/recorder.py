@@ -18,15 +18,15 @@ from clexplore.model.recording import Recording
 from clexplore.profiling import advice
 from clexplore.profiling.options import Keep
 from clexplore.profiling.recording import hooks
-from clexplore.profiling.recording.commands import Command, host_size
-from clexplore.profiling.recording.contents import Contents, is_pinned
+from clexplore.profiling.recording.commands import Command, Given, host_size
+from clexplore.profiling.recording.contents import Contents, Moved, is_pinned
 from clexplore.profiling.recording.keeper import Keeper, KernelState, Taken
 from clexplore.profiling.recording.log import Log
 from clexplore.profiling.recording.origins import Origin, Origins, excerpt
 from clexplore.profiling.recording.patches import Patches
 from clexplore.profiling.recording.queues import Lane
 
-MOST_SHAPES = 20_000
+MOST_SHAPES, _MOST_GAPS = 20_000, 8
 # An enqueue that takes longer is the driver compiling, or holding back a host that ran ahead.
 _SLOW_ENQUEUE_NS = 10**6
 _UNTIMED = {
@@ -38,16 +38,34 @@ _UNTIMED = {
 _only_one = threading.Lock()
 
 
+class _Guard:
+    """A failure of our own bookkeeping is a gap in the profile, and never the program's error."""
+
+    def __init__(self, unseen: Callable[[str], None]) -> None:
+        self._unseen = unseen
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, Exception):
+            self.note(error)
+        return isinstance(error, Exception)
+
+    def note(self, error: Exception) -> None:
+        self._unseen(f"made a call that could not be recorded ({type(error).__name__}: {error})")
+
+
 class Recorder:
     def __init__(self, keep: Keep) -> None:
         self.log, self.origins, self.keeper = Log(), Origins(), Keeper(keep)
-        self.is_on = False
+        self.guard = _Guard(self.unseen)
         self._patches, self._contents = Patches(), Contents()
         self._launches: dict[Hashable, int] = {}
         self._builds: list[advice.BuildMade] = []
         self._pageable: set[int] = set()
         self._unseen: dict[str, Origin] = {}
-        self._started_ns = 0
+        self._started_ns, self._is_bypassed = 0, False
 
     def start(self) -> None:
         if not _only_one.acquire(blocking=False):
@@ -56,12 +74,13 @@ class Recorder:
                 "It covers every thread. Remove the inner one.",
             )
         try:
-            hooks.install(self, self._patches)
+            self.keeper.blind_to = hooks.install(self._patches, not self.keeper.keep.is_none)
             self._patches.apply()
+            self._is_bypassed = self._patches.is_held_elsewhere(hooks.LAUNCH)
         except BaseException:
             self._unhook()
             raise
-        self.is_on, self._started_ns = True, perf_counter_ns()
+        hooks.active, self._started_ns = self, perf_counter_ns()
 
     def _unhook(self) -> None:
         try:
@@ -70,10 +89,12 @@ class Recorder:
             _only_one.release()
 
     def stop(self, title: str, error: BaseException | None, in_flags: bool) -> Recording:
-        self.is_on, stopped_ns = False, perf_counter_ns()
+        # In a forked child the recording is off, and the parent's events never end.
+        should_wait = hooks.active is self and not isinstance(error, KeyboardInterrupt)
+        hooks.active, stopped_ns = None, perf_counter_ns()
         twinned = [lane.number for lane in self.log.lanes if lane.twin]
         try:
-            self.log.drain(should_wait=not isinstance(error, KeyboardInterrupt))
+            self.log.drain(should_wait)
         finally:
             self._unhook()
         trace = self.log.trace(self._started_ns)
@@ -81,15 +102,17 @@ class Recorder:
         with self.log.lock:
             kept = self.keeper.finish(trace.launches)
         counts = {name: total.count for name, total in trace.kernels.items()}
+        unordered = [lane.number for lane in self.log.lanes if not lane.is_in_order]
         evidence = advice.Evidence(
-            trace, wall_ns, self._contents.trips, self._builds, self._pageable
+            trace, wall_ns, self._contents.trips, self._builds, self._pageable, twinned, unordered
         )
+        is_simulated = any(lane.device.is_simulator for lane in self.log.lanes)
         return Recording(
             title,
             wall_ns,
             trace,
             tuple(lane.device for lane in self.log.lanes),
-            advice.findings(evidence),
+            advice.findings(evidence, trusts_times=not is_simulated),
             (*self._cautions(twinned), *self.keeper.unmatched(counts)),
             kept,
             self.keeper.unkept,
@@ -103,6 +126,11 @@ class Recorder:
             yield (
                 f"This is only part of the program: pyopencl {cl.VERSION_TEXT} has no hook for "
                 f"{wording.listing(dict.fromkeys(missing))}."
+            )
+        if self._is_bypassed:
+            yield (
+                f"This may be only part of the program: something took hold of `{hooks.LAUNCH}` "
+                "earlier, and launches through that are not recorded. Set it up inside the profile."
             )
         for what, origin in self._unseen.items():
             yield f"This may be only part of the program: {excerpt(origin).place} {what}."
@@ -120,7 +148,7 @@ class Recorder:
             yield f"Launches had over {MOST_SHAPES:,} different ranges. Later ones list none."
 
     def unseen(self, what: str) -> None:
-        if self.is_on:
+        if len(self._unseen) < _MOST_GAPS:
             self._unseen.setdefault(what, self.origins.here())
 
     def launch(
@@ -132,32 +160,41 @@ class Recorder:
         wait_for: Any,
         flags: tuple[bool, bool],
     ) -> Any:
-        log, state = self.log, self.keeper.state(kernel)
-        lane, origin, code = log.lane(queue), self.origins.here(), state.code
-        if wait_for:
-            log.waits_for(wait_for := list(wait_for))
-        taken, is_wanted = None, code.is_wanted
-        if is_wanted and self.keeper.wants(code):
-            taken = self._take(queue, state, _ndrange(sizes, flags[0]), wait_for, origin)
-            if isinstance(taken, Taken):  # The queue may be out of order.
-                wait_for = [*(wait_for or ()), *taken.events]
+        """It runs for every launch, so it has `try` for the guard, which costs nothing."""
+        log, taken = self.log, None
+        try:
+            state, lane, origin = self.keeper.state(kernel), log.lane(queue), self.origins.here()
+            code = state.code
+            if wait_for:
+                log.waits_for(wait_for := list(wait_for))
+            if (is_wanted := code.is_wanted) and self.keeper.wants(code):
+                taken = self._take(queue, state, _ndrange(sizes, flags[0]), wait_for, origin)
+                if isinstance(taken, Taken):  # The queue may be out of order.
+                    wait_for = [*(wait_for or ()), *taken.events]
+        except Exception as error:
+            event = original(queue, kernel, *sizes, wait_for, *flags)
+            self.guard.note(error)
+            return event
         start = perf_counter_ns()
-        if lane.twin:
-            event = lane.twin.enqueue(original, kernel, *sizes, wait_for, *flags)
+        if twin := lane.twin:
+            event = twin.enqueue(original, kernel, *sizes, wait_for, *flags)
         else:
             event = original(queue, kernel, *sizes, wait_for, *flags)
-        if perf_counter_ns() - start > _SLOW_ENQUEUE_NS:
-            log.on_host("wait", "enqueue", origin, start)
         try:
-            place = self._launches[code, lane, origin, sizes, flags]
-        except (KeyError, TypeError):
-            if (ndrange := _ndrange(sizes, flags[0])) is None:
-                return event  # An empty range, which launches nothing.
-            place = self._new_launch((code, lane, origin, sizes, flags), ndrange)
-        row = log.on_device(place, lane, event, start)
-        if is_wanted:
-            with log.lock:
-                self.keeper.launched(state, row, place, taken)
+            if perf_counter_ns() - start > _SLOW_ENQUEUE_NS:
+                log.on_host("wait", "enqueue", origin, start)
+            try:
+                place = self._launches[code, lane, origin, sizes, flags]
+            except (KeyError, TypeError):
+                if (ndrange := _ndrange(sizes, flags[0])) is None:
+                    return event  # An empty range, which launches nothing.
+                place = self._new_launch((code, lane, origin, sizes, flags), ndrange)
+            row = log.on_device(place, lane, event, start)
+            if is_wanted:
+                with log.lock:
+                    self.keeper.launched(state, row, place, taken)
+        except Exception as error:
+            self.guard.note(error)
         return event
 
     def _new_launch(self, key: tuple[Any, ...], ndrange: NDRange) -> int:
@@ -207,13 +244,21 @@ class Recorder:
         args: tuple[Any, ...],
         keywords: dict[str, Any],
     ) -> Any:
-        log, lane, origin = self.log, self.log.lane(queue), self.origins.here()
+        lane = None
+        with self.guard:
+            lane = self.log.lane(queue)
         # A map keeps its queue for the unmap, which must not go to the twin.
-        is_map = command.kind == "map" and command.name in ("buffer", "image")
-        enqueue = partial(original, queue) if is_map else _through(lane, queue, original)
+        is_direct = lane is None or command.gives_array
+        enqueue = _through(None if is_direct else lane, queue, original)
         start = perf_counter_ns()
         result = enqueue(*args, **keywords)
-        given = command.bind(args, keywords)
+        if lane:
+            with self.guard:
+                self._note(command, lane, command.bind(args, keywords), result, start)
+        return result
+
+    def _note(self, command: Command, lane: Lane, given: Given, result: Any, start: int) -> None:
+        log, origin, is_map = self.log, self.origins.here(), command.gives_array
         kind, has_blocked = command.kind_for(given), command.blocks(given)
         if has_blocked:
             log.on_host("wait", kind, origin, start)
@@ -228,18 +273,14 @@ class Recorder:
         # A transfer's own event waits when it is dropped, and programs rely on that.
         log.on_device(place, lane, cl.Event.from_int_ptr(event.int_ptr), start)
         if host is not None and command.name == "buffer":
-            is_there = has_blocked or kind == "upload"
-            self._compare(place, kind == "upload", given["mem"], host, is_there, origin)
-        return result
+            moved = Moved(place, kind == "upload", lane.context, given["mem"].int_ptr, host)
+            self._compare(moved, has_blocked or kind == "upload", origin)
 
-    def _compare(
-        self, place: int, is_upload: bool, memory: Any, host: Any, is_there: bool, origin: Origin
-    ) -> None:
+    def _compare(self, moved: Moved, is_there: bool, origin: Origin) -> None:
         start = perf_counter_ns()
         with self.log.lock:
-            is_due = is_there and self._contents.is_due(place, host_size(host))
-            self._contents.moved(place, is_upload, memory, host, is_due)
-        if is_due:
+            is_summed = self._contents.compare(moved, is_there)
+        if is_summed:
             self.log.on_host("profiling", "comparing data", origin, start)
 
     def unmapped(self, event: Any, start_ns: int) -> None:
@@ -247,16 +288,16 @@ class Recorder:
         place = self.log.place("map", "unmap", lane.number, self.origins.here())
         self.log.on_device(place, lane, event, start_ns)
 
-    def created(self, memory: Any, flags: int, host: Any, start_ns: int) -> None:
+    def created(self, memory: Any, context: Any, flags: int, host: Any, start_ns: int) -> None:
         """A copy made with the buffer has no event, so the host's clock times it."""
-        if not self.is_on:
-            return
         self._contents.forget(memory)
         if flags & cl.mem_flags.COPY_HOST_PTR:
             origin, name = self.origins.here(), "new image" if host is None else "new buffer"
             place = self.log.on_host("upload", name, origin, start_ns, memory.size)
             if host is not None and host_size(host) == memory.size:
-                self._compare(place, True, memory, host, True, origin)
+                self._compare(
+                    Moved(place, True, context.int_ptr, memory.int_ptr, host), True, origin
+                )
 
     def built(self, name: str, program: Any, options: Any, start_ns: int) -> None:
         """`program` is None if the build failed."""
@@ -278,8 +319,9 @@ class Recorder:
             self._builds.append(advice.BuildMade(place, duration, identity, likeness, kernels))
 
 
-def _through(lane: Lane, queue: Any, command: Callable[..., Any]) -> Callable[..., Any]:
-    return partial(lane.twin.enqueue, command) if lane.twin else partial(command, queue)
+def _through(lane: Lane | None, queue: Any, command: Callable[..., Any]) -> Callable[..., Any]:
+    twin = lane.twin if lane else None
+    return partial(twin.enqueue, command) if twin else partial(command, queue)
 
 
 def _ndrange(sizes: tuple[Any, Any, Any], counts_groups: bool) -> NDRange | None:
