@@ -152,10 +152,7 @@ def _unknown(flag: str) -> OptionError:
     near = [_ALIASES[flag]] if flag in _ALIASES else [o for o in FLAGS if flag.startswith(o + "_")]
     near = near or [option for option in FLAGS if option.startswith(flag)]
     words = {option.lstrip("-"): option for option in FLAGS if option.startswith("--")}
-    offer = wording.did_you_mean(flag[2:], words)
-    offer = re.sub(r"[\w-]+(?=[,?]| or)", lambda word: words.get(word[0], word[0]), offer)
-    if near:
-        offer = f" Did you mean {wording.listing(near, 'or')}?"
+    offer = wording.offer(near or [words[word] for word in wording.nearest(flag[2:], words)])
     return OptionError(f"there is no option {flag}.{offer}", "%%clkernel? lists them all.")
 
 

@@ -6,6 +6,7 @@ from clexplore.engine import protocol, runtimes
 from clexplore.engine.failures import ask
 from clexplore.engine.supervisor import Worker
 from clexplore.model.device import Device
+from clexplore.model.errors import BuildError
 from clexplore.model.program import Build, Program
 from clexplore.source import messages
 
@@ -21,7 +22,10 @@ def compile_program(
 
     def attempt(source: Program, binary: bytes | None = None) -> protocol.Compiled:
         request = protocol.Compile(code_of(device, source), binary)
-        reply = ask(worker or runtimes.shared_worker(device.runtime), request, device)
+        try:
+            reply = ask(worker or runtimes.shared_worker(device.runtime), request, device)
+        except BuildError as error:
+            raise messages.compiler_lost(error, source) from None
         return cast(protocol.Compiled, reply.value)
 
     def log_of_failure(other: Program) -> str | None:

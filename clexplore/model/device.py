@@ -70,6 +70,9 @@ class Device(Presentable):
 class DeviceList(Presentable, list[Device]):
     """The devices found, in the order that `--device INDEX` counts them."""
 
+    in_flags = False
+    """Its report names options as flags, not as keywords."""
+
     def __init__(
         self,
         devices: Iterable[Device] = (),

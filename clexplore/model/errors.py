@@ -89,6 +89,13 @@ class ArgumentError(Error):
     """A parameter has no value, or one that does not fit its type."""
 
 
+class MissingOutput(Error, KeyError):
+    """A result has no array of that name."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # A KeyError would put it in quotes.
+
+
 class LaunchError(Error):
     """The device cannot run this NDRange with this kernel."""
 

@@ -61,8 +61,8 @@ def listing(items: Iterable[object], joiner: str = "and") -> str:
     return " ".join(words) if len(words) < 2 else f"{', '.join(words[:-1])} {joiner} {words[-1]}"
 
 
-def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence, with a leading space, that offers the nearest names; or nothing."""
+def nearest(word: str, known: Iterable[str]) -> list[str]:
+    """The few names that the word may be a slip for."""
     spellings: dict[str, list[str]] = {}
     for name in known:
         if name != word:
@@ -70,8 +70,16 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     lowered = word.lower()
     near = difflib.get_close_matches(lowered, spellings, n=3, cutoff=0.65)
     near += [name for name in spellings if lowered in name.split("_") and name not in near]
-    offers = [spelling for name in near for spelling in spellings[name]][:3]
-    return f" Did you mean {listing(offers, 'or')}?" if offers else ""
+    return [spelling for name in near for spelling in spellings[name]][:3]
+
+
+def offer(names: Sequence[str]) -> str:
+    """A sentence, with a leading space; or nothing."""
+    return f" Did you mean {listing(names, 'or')}?" if names else ""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    return offer(nearest(word, known))
 
 
 WARNING = "Warning: "

@@ -12,9 +12,10 @@ from clexplore.model.spelling import spell
 from clexplore.source.cleaning import without_comments
 from clexplore.source.includes import MISSING_INCLUDE
 from clexplore.source.outline import outline
-from clexplore.source.remedies import remedy_for
+from clexplore.source.parsing import parse
+from clexplore.source.remedies import FLATTEN, remedy_for
 
-_MOST_SHOWN = 5
+_MOST_SHOWN, _DEEP = 5, 1000
 _SEVERITY = r"(?:fatal )?(?P<severity>error|warning)"
 _PLACE = r"(?P<file>[^\n]*?):(?P<line>\d+):(?P<column>\d+)"
 _CLANG = re.compile(rf"{_PLACE}: {_SEVERITY}: (?P<message>.*)")
@@ -114,6 +115,19 @@ def build_error(log: str, program: Program, device: Device, rebuild: Rebuild) ->
         options = " ".join(program.options)
         said.append(f"The build options were: {options}. Check {spell('build_options')}.")
     return BuildError(f"the build failed on {device.label}.", *said[:20])
+
+
+def compiler_lost(error: BuildError, program: Program) -> BuildError:
+    """A compiler recurses as the source nests, so very deep source overflows its stack."""
+    depth, level = 0, [parse(program.text).root]
+    while below := [part for node in level for part in node.named_children]:
+        depth, level = depth + 1, below
+    if depth < _DEEP:
+        return error
+    where = program.excerpt_at(level[0].start_byte)
+    place = f" on {where.place}" if where else ""
+    nesting = f"The syntax{place} is about {round(depth, -2):,} levels deep."
+    return BuildError(error.problem, nesting, FLATTEN, log=error.log)
 
 
 def _first_use(pattern: str, code: str, program: Program) -> Excerpt | None:

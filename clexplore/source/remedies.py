@@ -10,6 +10,10 @@ from clexplore.model.program import Excerpt
 from clexplore.model.spelling import spell
 
 NO_RECURSION = "Write it as a loop, with a private array as its stack if it needs one."
+FLATTEN = (
+    "The source is nested too deeply for the compiler. Keep parts of a long expression in "
+    "variables, and make a long chain of else-if a switch or a table."
+)
 
 _UNDECLARED = r"(?:undeclared identifier|unknown type name|implicit declaration of function) '"
 _NO_OVERLOAD = r"(?:call to|no matching function for call to) '(?:_cl_)?"
@@ -240,6 +244,7 @@ REMEDIES = (
         "is called but never defined",
         "Define it in this source, and use `static inline` in place of a bare `inline`.",
     ),
+    Remedy("nesting", "nesting level exceeded|nested too deeply", FLATTEN),
     Remedy("recursion", "has no recursion", NO_RECURSION),
 )
 """The first that fits is given."""

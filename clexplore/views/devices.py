@@ -37,7 +37,8 @@ def one(device: Device) -> Iterator[Block]:
 
 
 def listing(devices: DeviceList) -> Iterator[Block]:
-    yield Header("OpenCL devices", f"choose one with {spell('device')} or %cldevice")
+    default = "%cldevice" if devices.in_flags else "CLEXPLORE_DEVICE"
+    yield Header("OpenCL devices", f"choose one with {spell('device')} or {default}")
     if devices:
         columns = [limits(device) for device in devices]
         names = [

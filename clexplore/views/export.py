@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -64,12 +64,16 @@ def _written(text: str, path: str | Path | None) -> str:
     return text
 
 
+def csv_line(values: Iterable[Any]) -> str:
+    # Before Python 3.13, a field is quoted only for the line breaks that the terminator holds.
+    csv.writer(file := io.StringIO(), lineterminator="\r\n").writerow(map(_cell, values))
+    return file.getvalue().removesuffix("\r\n") + "\n"
+
+
 def csv_text(sweep: Sweep, path: str | Path | None = None) -> str:
     records = [_record(row) for row in sweep.rows]
-    writer = csv.writer(file := io.StringIO(), lineterminator="\n")
-    writer.writerow(map(_cell, records[0] if records else ()))
-    writer.writerows(map(_cell, record.values()) for record in records)
-    return _written(file.getvalue(), path)
+    rows = [records[0] if records else (), *(record.values() for record in records)]
+    return _written("".join(map(csv_line, rows)), path)
 
 
 def chrome_trace(result: Run | Sweep, path: str | Path | None = None) -> str:

@@ -8,7 +8,7 @@ from clexplore.model import wording
 from clexplore.model.findings import Verification
 from clexplore.model.program import Diagnostic
 from clexplore.model.run import Run
-from clexplore.model.timing import FEWEST_FOR_INTERVAL, Timing
+from clexplore.model.timing import FEWEST_FOR_INTERVAL, Timing, Work
 from clexplore.views import arrays, check, comparison, inspection, sequence, watch
 from clexplore.views.blocks import (
     Block,
@@ -99,9 +99,9 @@ def time_stats(run: Run, timing: Timing) -> list[Stat]:
     detail = spread_of(timing)
     label = "time of all steps" if run.is_sequence else "kernel time"
     stats = [Stat(f"{label}, cold" if timing.cold else label, median, detail, True)]
-    for rate in run.work.rates(timing):
-        is_bytes = rate.endswith("B/s")
-        stats.append(Stat("bandwidth" if is_bytes else "arithmetic", rate, "", major=True))
+    parts = {"bandwidth": Work(bytes=run.work.bytes), "arithmetic": Work(flops=run.work.flops)}
+    for label, work in parts.items():
+        stats += [Stat(label, rate, major=True) for rate in work.rates(timing)]
     return stats
 
 

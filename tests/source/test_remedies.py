@@ -63,6 +63,7 @@ MISTAKES = {
     "program-scope variable": (kernel("p[0] = c;", "const int c = 1;"), "const", "__constant"),
     "bare barrier": (kernel("barrier();"), r"barrier\(\)", whole),
     "reserved word": (kernel("int local = 1;"), "local", "lid"),
+    "nesting": (kernel("{" * 2100 + "}" * 2100), "{{+}}+", ""),
     "undefined function": (kernel("h();", "void h(void);"), r"h\(void\);", "h(void) {}"),
 }
 # No compiler at hand need give these, so their messages are written out.
@@ -164,3 +165,8 @@ def test_lines_are_numbered_as_in_the_editor(notebook, before, monkeypatch):
 
 def test_an_error_under_an_outer_magic_has_the_editors_line(notebook):
     assert "line 4: error" in notebook.fails("\n%%time\n%%clkernel\nvoid f() { oops; }", BuildError)
+
+
+def test_source_too_deep_for_the_compilers_stack_is_named(cpu):
+    with pytest.raises(BuildError, match=r"(?s)line 3.*nested too deeply"):
+        Kernel(kernel("p[0] = " + "- " * 200_000 + "1;").replace("NAME", "k"), device=cpu)
