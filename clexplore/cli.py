@@ -131,6 +131,7 @@ def _other(words: list[str]) -> int:
 
     if options.command == "devices":
         found = clexplore.devices()
+        found.in_flags = True
         listed = [{**asdict(device), "default": device == found.default} for device in found]
         _print_json(listed) if options.json else print(found)
         return 0 if found else 1

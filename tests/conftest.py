@@ -8,8 +8,9 @@ from hypothesis import HealthCheck, settings
 from clexplore.engine import discovery
 from tests.support import Notebook, device_of, find_chromium
 
-# Most tests are not about the simulator's unasked replay, which would slow every planted fault.
+# Most tests are not about the unasked search for a cause, which would slow every planted fault.
 os.environ.setdefault("CLEXPLORE_REPLAY", "0")
+os.environ.setdefault("CLEXPLORE_EXPERIMENTS", "0")
 
 settings.register_profile(
     "seeded",

@@ -16,6 +16,7 @@ from clexplore.model.errors import (
     BuildError,
     DeviceError,
     Error,
+    Guess,
     KernelFault,
     KernelTimeout,
     LaunchError,
@@ -27,7 +28,7 @@ from clexplore.model.spelling import spell
 # Equal to what the worker sends, but told apart by its identity.
 _BEFORE_ANY_WORD = replace(protocol.TRANSFERRING)
 _UNCHANGED = "No variable changed."
-_CRASH_CAUSES = (
+_CRASH_CAUSES = Guess(
     "Usual causes: an index far outside a buffer, a barrier that not every work-item reaches, "
     "or very large private arrays."
 )

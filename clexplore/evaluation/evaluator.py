@@ -9,11 +9,14 @@ from functools import partial
 from typing import Self
 
 from clexplore.analysis import faults, inspection
+from clexplore.analysis.causes import hazards
 from clexplore.analysis.slicing import SlicedSession, watchdog_notes
 from clexplore.analysis.watch import watch
+from clexplore.engine import lasting
 from clexplore.engine.session import Collected, DeviceSession
 from clexplore.engine.supervisor import is_cancelled
 from clexplore.evaluation import sequences
+from clexplore.evaluation.explaining import explained
 from clexplore.evaluation.judging import Judge
 from clexplore.evaluation.reruns import Reruns
 from clexplore.evaluation.results import make_run
@@ -21,10 +24,11 @@ from clexplore.evaluation.sequences import FaultFound, StepChecker
 from clexplore.evaluation.trial import Data, Trial
 from clexplore.measure.sampling import time_schedule
 from clexplore.measure.stopping import StoppingRule
-from clexplore.model.check import Check, Watch
+from clexplore.model.check import Check, Fault, Watch
 from clexplore.model.device import Device
 from clexplore.model.errors import Cancelled, Error, OptionError
-from clexplore.model.launch import Memory
+from clexplore.model.launch import Launch, Memory
+from clexplore.model.legality import with_local_size
 from clexplore.model.progress import Progress, no_progress
 from clexplore.model.run import Run
 from clexplore.model.schedule import Schedule
@@ -33,8 +37,6 @@ from clexplore.pipelines.loops import Loop
 from clexplore.pipelines.recorder import Recorder
 from clexplore.planning.resolver import Configuration
 
-# Wrong results are everyday events, and their report waits for the replay.
-_WRONG_RESULT_S = 2.5
 _SEQUENCE_CHECK_S = 30.0
 _HAS_RUN = ("ok", "wrong", "crashed", "timeout")
 
@@ -108,13 +110,14 @@ class Evaluator:
         try:
             prepared = configuration.prepare()
             trial = replace(trial, work=prepared.work, data=Data(configuration, prepared))
-            expected = self._judge.right_values(configuration, prepared)
+            right = self._judge.right_values(configuration, prepared)
+            trial = replace(trial, data=Data(configuration, prepared, right_values=right))
             run = self._run_sequence if plan.is_sequence else self._run_launch
             trial, collected = run(trial, resend)
             if collected and (data := trial.data) and (execution := data.execution):
                 data = self._judge.with_outputs(data, collected)
                 spare = partial(self._spare_session, configuration, data.prepared.schedule.device)
-                verifications = self._judge.verify(data, expected, Reruns(data.prepared, spare))
+                verifications = self._judge.verify(data, Reruns(data.prepared, spare))
                 events = execution.events + collected.events
                 trial = replace(trial, verifications=verifications, events=events, data=data)
         except Error as error:
@@ -129,6 +132,7 @@ class Evaluator:
         if trial.faults:
             return trial, None
         session, schedule = self._session_of(data), data.prepared.schedule
+        data = _with_lasting(data, lasting.start_afresh(schedule))
         try:
             execution = session.execute(schedule, resend=resend)
         except Error as error:
@@ -149,6 +153,7 @@ class Evaluator:
             else:
                 prepared, collected = Loop(configuration, data.prepared).run(recorder)
             data = replace(data, prepared=prepared, execution=recorder.finish())
+            data = _with_lasting(data, recorder.reset)
         except (Error, FaultFound) as stop:
             data = replace(data, prepared=replace(data.prepared, schedule=recorder.schedule()))
             trial = replace(trial, error=stop.extend() if isinstance(stop, Error) else None)
@@ -157,7 +162,7 @@ class Evaluator:
 
     def _step_checker(self, configuration: Configuration) -> StepChecker:
         budget_s = _budget(configuration)
-        check = partial(faults.check, budget_s=budget_s, checker=configuration.plan.checker)
+        check = partial(_check, budget_s=budget_s, checker=configuration.plan.checker)
         return StepChecker(check, budget_s or _SEQUENCE_CHECK_S)
 
     @exclusive()
@@ -176,24 +181,11 @@ class Evaluator:
 
     @exclusive()
     def explain(self, trial: Trial) -> Trial:
-        """After a crash or a wrong result that no check has seen, replay it to find the cause."""
-        if not (data := trial.data) or trial.check or trial.status not in ("crashed", "wrong"):
+        """With the cause of its crash or wrong result, if one can be found. Else it is itself."""
+        if not trial.data:
             return trial
-        crashed = trial.status == "crashed"
-        budget_s = _budget(data.configuration, None if crashed else _WRONG_RESULT_S)
-        if data.configuration.plan.is_sequence:
-            step, schedule = trial.step, data.prepared.schedule
-            with self._recorder(schedule) as recorder:
-                return replace(trial, check=sequences.replay(recorder, schedule, step, budget_s))
-        launch = data.prepared.launch
-        # Where an output has the launch's shape, a wrong element most likely names its work-item.
-        suspects = [
-            difference.index[::-1]
-            for verification in trial.verifications
-            if verification.shape[::-1] == launch.ndrange.requested_size
-            for difference in verification.differences[:1]
-        ]
-        return replace(trial, check=faults.replay(launch, budget_s, crashed, suspects))
+        slice_ms = trial.data.configuration.scope.number("slice_ms")
+        return explained(trial, partial(_new_session, slice_ms=slice_ms), self.progress)
 
     @exclusive()
     def check(self, configuration: Configuration, usual_s: float | None = None) -> Check:
@@ -203,8 +195,8 @@ class Evaluator:
                 raise trial.error or OptionError("no launch could be checked.")
             return trial.check
         launch, plan = configuration.prepare().launch, configuration.plan
-        budget_s = _budget(configuration, usual_s)
-        check = faults.check(launch, budget_s, plan.checker, is_sliced=plan.has("slice_ms"))
+        lasting.start_afresh(Schedule.of(launch))
+        check = _check(launch, _budget(configuration, usual_s), plan.checker, plan.has("slice_ms"))
         return sequences.at_step(check, 0)
 
     @exclusive()
@@ -267,14 +259,31 @@ class Evaluator:
 
     def _session(self, device: Device, slice_ms: float | None = None) -> DeviceSession:
         if (device, slice_ms) not in self._sessions:
-            self._sessions[device, slice_ms] = self._new_session(device, slice_ms)
+            self._sessions[device, slice_ms] = _new_session(device, self.progress, slice_ms)
         return self._sessions[device, slice_ms]
 
     def _spare_session(self, configuration: Configuration, device: Device) -> DeviceSession:
-        return self._new_session(device, configuration.scope.number("slice_ms"))
+        return _new_session(device, self.progress, configuration.scope.number("slice_ms"))
 
-    def _new_session(self, device: Device, slice_ms: float | None) -> DeviceSession:
-        return SlicedSession(device, slice_ms, self.progress) if slice_ms else DeviceSession(device)
+
+def _new_session(device: Device, progress: Progress, slice_ms: float | None) -> DeviceSession:
+    return SlicedSession(device, slice_ms, progress) if slice_ms else DeviceSession(device)
+
+
+def _check(
+    launch: Launch, budget_s: float | None, checker: str | None, is_sliced: bool = False
+) -> Check:
+    if recursion := hazards.recursion(Schedule.of(launch)):
+        return Check(with_local_size(launch).ndrange, (Fault(recursion),))
+    return faults.check(launch, budget_s, checker, is_sliced=is_sliced)
+
+
+def _with_lasting(data: Data, reset: list[str]) -> Data:
+    """Says what the program keeps. A run on other data would start from what this one left."""
+    if not (names := lasting.variables(data.prepared.schedule)):
+        return data
+    notes = (*data.prepared.notes, lasting.note(names, were_reset=names == reset))
+    return replace(data, prepared=replace(data.prepared, notes=notes, fits_other_data=False))
 
 
 def _budget(configuration: Configuration, usual_s: float | None = None) -> float | None:

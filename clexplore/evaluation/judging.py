@@ -46,11 +46,9 @@ class Judge:
                 outputs[name] = bound.before.copy()
         return replace(data, outputs=outputs, notes=tuple(notes))
 
-    def verify(
-        self, data: Data, right_values: list[Any], reruns: Reruns
-    ) -> tuple[Verification, ...]:
+    def verify(self, data: Data, reruns: Reruns) -> tuple[Verification, ...]:
         plan = data.configuration.plan
-        expected = enumerate(zip(plan.expected, right_values, strict=True))
+        expected = enumerate(zip(plan.expected, data.right_values, strict=True))
         compared = [
             self._compare(data, i, name, right, reruns) for i, ((name, _), right) in expected
         ]

@@ -37,7 +37,7 @@ def make_run(trial: Trial, schedule: Schedule) -> Run:
         for name, contents in inputs.items()
         if name not in data.outputs and execution
     }
-    notes = [*prepared.notes, *data.notes]
+    notes = [*filter(None, [trial.tried]), *prepared.notes, *data.notes]
     if not execution and not trial.error:
         notes.append(_STOPPED if plan.is_sequence else _NOT_LAUNCHED)
     advice = (

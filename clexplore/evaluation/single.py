@@ -9,7 +9,7 @@ from typing import TypeVar
 from clexplore.evaluation.compare import against, baseline_of
 from clexplore.evaluation.evaluator import Evaluator
 from clexplore.evaluation.trial import Trial
-from clexplore.model.errors import Error
+from clexplore.model.errors import Error, Guess
 from clexplore.model.progress import Progress, no_progress
 from clexplore.model.run import Run
 from clexplore.planning.resolver import Configuration
@@ -42,7 +42,9 @@ def run_one(configuration: Configuration, progress: Progress | None = None) -> R
             has_run = trial.status in ("crashed", "timeout")
             last_steps = watch_view.last_lines(watched) if watched and has_run else []
             raise explained_error(trial).extend(*last_steps)
-        if trial.status != "ok":
+        if trial.status == "ok":
+            trial = evaluator.explain(trial)  # Only what the source shows to be undefined.
+        else:
             trial = steps.unless_interrupted("looking for the cause", evaluator.explain, trial)
         if plan.is_sequence and plan.has("watch"):
             watched = steps.unless_interrupted(
@@ -83,7 +85,15 @@ class _Steps:
 
 
 def explained_error(trial: Trial) -> Error:
-    """The trial's error, with what a replay found."""
+    """The trial's error, with what a replay and the experiments found."""
     assert trial.error
-    is_replayed = trial.check and trial.check.is_replay
-    return trial.error.extend(*check_view.error_lines(trial.check if is_replayed else None))
+    replay = trial.check if trial.check and trial.check.is_replay else None
+    is_known = any(not cause.is_advice for cause in trial.causes)
+    lines = [*check_view.error_lines(None if is_known and replay and not replay.faults else replay)]
+    for cause in trial.causes:
+        listing = (line for excerpt in cause.excerpts for line in excerpt.listing())
+        lines += [cause.message, *listing, cause.remedy]
+    error = trial.error.extend()
+    if is_known or (replay and replay.found_fault):
+        error.remedies = tuple(line for line in error.remedies if not isinstance(line, Guess))
+    return error.extend(*lines)

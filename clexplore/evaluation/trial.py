@@ -32,6 +32,8 @@ class Data:
     """None if it did not run to its end on the device."""
     outputs: dict[str, Array] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    right_values: list[Any] = field(default_factory=list)
+    """For each output that is expected."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +50,9 @@ class Trial:
     tied: bool = False
     dissent: str = ""
     """With no right value to go by: how its outputs stand apart from other trials'."""
+    causes: tuple[Finding, ...] = ()
+    tried: str = ""
+    """After a wrong result with no cause: which experiments were made."""
     data: Data | None = None
     """None in a journal, and where the configuration could not be prepared."""
 
@@ -55,7 +60,7 @@ class Trial:
     def findings(self) -> tuple[Finding, ...]:
         failures = (each for each in self.verifications if not each.passed)
         wrong = (Finding("wrong-result", None, failure.message) for failure in failures)
-        return (*wrong, *(self.check.findings if self.check else ()))
+        return (*wrong, *(self.check.findings if self.check else ()), *self.causes)
 
     @property
     def faults(self) -> list[Finding]:

@@ -13,6 +13,10 @@ class SourceLine(str):
     """A line of a message that lists source, and so keeps its spacing."""
 
 
+class Guess(str):
+    """A line of a message that gives way once the true cause is known."""
+
+
 @dataclass(frozen=True)
 class Explanation:
     problem: str

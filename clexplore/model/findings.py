@@ -15,6 +15,18 @@ FAULT_KINDS = frozenset(
         "division-by-zero",
         "misaligned",
         "not-checked",
+        # Causes of a wrong result or a crash.
+        "swapped-dimensions",
+        "integer-division",
+        "overflow",
+        "approximation",
+        "fast-math",
+        "unrepeatable",
+        "build-dependent",
+        "driver-disagrees",
+        "recursion",
+        "undefined-read",
+        "private-memory",
     }
 )
 

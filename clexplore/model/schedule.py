@@ -108,6 +108,12 @@ class Schedule:
         return [step.action for step in self.steps if isinstance(step.action, Launch)]
 
     @cached_property
+    def kernels(self) -> list[Launch]:
+        """One launch of each."""
+        launches = (step.action for step in self.distinct if isinstance(step.action, Launch))
+        return list({(each.program, each.signature.name): each for each in launches}.values())
+
+    @cached_property
     def uses(self) -> dict[Memory, Use]:
         """Each buffer or image once, in the order of first use."""
         found: dict[Memory, Use] = {}

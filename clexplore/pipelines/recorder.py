@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import Protocol
 
+from clexplore.engine import lasting
 from clexplore.engine.output import Printed
 from clexplore.engine.session import DeviceSession, Execution
 from clexplore.model.device import Device
@@ -43,6 +44,8 @@ class Recorder:
         self.launches = 0
         self.used: set[Memory] = set()
         """By any step that has been made."""
+        self.reset: list[str] = []
+        """The program-scope variables that began with their initial values."""
         self._sessions, self._progress, self._visitor = sessions, progress, visitor
         self._steps: list[Step] = []
         self._frees: dict[int, tuple[Memory, ...]] = {}
@@ -143,6 +146,8 @@ class Recorder:
         while (start := self._done) < end:
             steps = tuple(self._steps[start : min(start + _BATCH_STEPS, end)])
             batch = Schedule(self.device, steps, first_launch=self._launches_done)
+            if not start:
+                self.reset = lasting.start_afresh(self.schedule())
             try:
                 done = self.session.go_on(batch, self._on_device, self.schedule, start)
             except Error as error:
