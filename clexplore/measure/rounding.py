@@ -22,7 +22,7 @@ _NEAR_STEPS = (1.0, 2.31, 3.67, 5.13, 6.59, 2.87, 7.91, 4.41)
 # The accuracy that OpenCL asks of relaxed sin and cos; it asks none of native_ functions.
 _APPROXIMATE = 2.0**-11
 # By the type's bits, as shares of the data's size: errors too large to vouch for, and to excuse.
-_UNSURE = {16: 2.0**-4, 32: 2.0**-10, 64: 2.0**-30}
+_UNSURE = {16: 2.0**-6, 32: 2.0**-10, 64: 2.0**-30}
 _GROSS = {16: 2.0**-2, 32: 2.0**-4, 64: 2.0**-28}
 _FINER_SCAN = "The right value is a rounded running sum, so the true sum was used."
 
@@ -85,8 +85,7 @@ def rule(deviation: Deviation, evidence: Evidence, row_length: int) -> Ruling:
         allowed = _APPROXIMATE * (wanted + min(deviation.typical, 1))
         if np.isfinite(errors).all() and (errors <= allowed).all():
             return Ruling(nothing, f"That is as exact as {evidence.approximation} need be.")
-    size = max(_largest(deviation.wanted), *map(_largest, evidence.inputs), 0)
-    if not errors.max(initial=0) <= _GROSS[deviation.precision.bits] * size:
+    if not errors.max(initial=0) <= _GROSS[deviation.precision.bits] * _size(deviation, evidence):
         return Ruling(deviation.plainly_wrong())
     if evidence.has_loops and deviation.is_rounded_alike:
         finer = _finer_scan(deviation, evidence.inputs, row_length)
@@ -103,9 +102,10 @@ def _measured(deviation: Deviation, evidence: Evidence) -> Ruling:
     is_wrong, is_biased = np.ones(len(suspects), bool), deviation.bias.max() > _BIAS_ULPS
     errors = np.maximum(errors - FEW_ULPS * ulp(wanted, deviation.precision), 0)
     is_complete = False
-    for samples in (_noises(deviation, evidence), _constants_noise(deviation, evidence)):
+    for source in (_noises, _coarse_noises, _constants_noise):
+        is_open = (is_biased or is_wrong.any()) and not (is_complete and source is _coarse_noises)
         for count, (noise, margin, is_whole) in enumerate(
-            samples if is_biased or is_wrong.any() else ()
+            source(deviation, evidence) if is_open else ()
         ):
             own = np.fmax(own, margin * np.abs(np.nan_to_num(noise(suspects), posinf=0, neginf=0)))
             lean = np.fmax(lean, margin * deviation.lean(noise(sample)))
@@ -158,20 +158,38 @@ def _noises(deviation: Deviation, evidence: Evidence) -> Iterator[_Noise]:
             if (output := evidence.scaled(factor)) is not None:
                 unscaled = np.where(scales, output.astype(float) / factor**power, got)
                 yield _mixture(got, (1, unscaled)), _MARGIN, is_complete
-    # Any other smooth function is a parabola over short steps, but for rounding. A sum needs
-    # longer steps than a formula before its roundings fall anew.
+    if not is_complete:
+        yield from _departures(deviation, evidence, _short_step(deviation, evidence), np.inf)
+
+
+def _short_step(deviation: Deviation, evidence: Evidence) -> float:
+    """A sum needs longer steps than a formula before its roundings fall anew."""
     unit = deviation.eps**0.5 / 16
-    unit = unit if evidence.has_loops else min(unit, 32 * deviation.eps)
+    return max(unit if evidence.has_loops else min(unit, 32 * deviation.eps), deviation.eps)
+
+
+def _coarse_noises(deviation: Deviation, evidence: Evidence) -> Iterator[_Noise]:
+    """What is left after a cancellation, as in 1 - cos(x), does not move over short steps."""
+    step, most = deviation.eps**0.5 / 16, FEW_ULPS * deviation.eps * _size(deviation, evidence)
+    if step > _short_step(deviation, evidence):
+        yield from _departures(deviation, evidence, step, most)
+
+
+def _departures(
+    deviation: Deviation, evidence: Evidence, unit: float, most: float
+) -> Iterator[_Noise]:
+    """A smooth function is a parabola over short steps, but for rounding of up to `most`."""
     points: list[tuple[float, Array]] = []
-    for step in () if is_complete else _NEAR_STEPS:
-        if (output := evidence.scaled(1 - step * max(unit, deviation.eps))) is None:
-            break
+    for step in _NEAR_STEPS:
+        if (output := evidence.scaled(1 - step * unit)) is None:
+            return
         points = [*points[:1], *points[1:][-1:], (step, output)]
         if len(points) == 3:
             steps, outputs = zip(*points, strict=True)
             weights = [math.prod(t / (t - s) for t in steps if t != s) for s in steps]
-            margin = _MARGIN * 2**0.5 / math.hypot(1, *weights)
-            yield _mixture(got, *zip(weights, outputs, strict=True)), margin, False
+            gain = math.hypot(1, *weights) / 2**0.5
+            noise = _mixture(deviation.got, *zip(weights, outputs, strict=True), most=most * gain)
+            yield noise, _MARGIN / gain, False
 
 
 def _constants_noise(deviation: Deviation, evidence: Evidence) -> Iterator[_Noise]:
@@ -179,16 +197,25 @@ def _constants_noise(deviation: Deviation, evidence: Evidence) -> Iterator[_Nois
         yield _mixture(deviation.got, (1, output)), 2, False
 
 
-def _mixture(got: Array, *terms: tuple[float, Array]) -> Callable[[Array], Array]:
-    """A weighted sum of other outputs, less `got`."""
-    return lambda at: sum(weight * array[at].astype(float) for weight, array in terms) - got[at]
+def _mixture(
+    got: Array, *terms: tuple[float, Array], most: float = np.inf
+) -> Callable[[Array], Array]:
+    """A weighted sum of other outputs, less `got`; or nothing, where that is above `most`."""
+
+    def noise(at: Array) -> Array:
+        found = sum(weight * array[at].astype(float) for weight, array in terms) - got[at]
+        return np.where(np.abs(found) <= most, found, 0)
+
+    return noise
 
 
 def _factors(deviation: Deviation, evidence: Evidence) -> Sequence[float]:
     """Sums of short numbers, such as whole ones, do not round, and must not be made to."""
     room = 2 / deviation.eps / (_largest(deviation.wanted) or 1)
     samples = (array.flat[sample_of(array.size)].astype(float) for array in evidence.inputs)
-    if room < 1 or any((sample * 16 % 1).any() for sample in samples):
+    are_short = [not (sample * 16 % 1).any() for sample in samples]
+    # Long numbers round anew under any factor, so long as there are a few to choose from.
+    if not any(are_short) or room < (1 if all(are_short) else _SHORT_NUMERATORS[2]):
         return _FACTORS
     return [k / 2 ** k.bit_length() for k in _SHORT_NUMERATORS if k <= max(room, 3)]
 
@@ -199,14 +226,15 @@ def _shared_noise(errors: Array, wanted: Array, own: Array, eps: float) -> Array
     A few samples can miss an element's noise by chance, or because its result is so coarsely
     rounded that it does not move at all.
     """
-    # Noise far above the error is a jump, as of floor(), and says nothing of other elements.
-    explained = (errors <= own) & (own <= 64 * _MARGIN * errors)
+    # Noise far above the error is a jump, as of floor(), and says nothing of other elements. Nor
+    # does that of a result with no digit left, which may lie at a threshold.
+    explained = (errors <= own) & (own <= 64 * _MARGIN * errors) & (8 * errors < wanted)
     order = np.argsort(wanted[explained])
     largest = np.concatenate([[0], np.maximum.accumulate(errors[explained][order])])
     reach = np.maximum(4 * wanted, 16 * errors / eps**0.5)
-    # Where some results lose half of their digits, smaller ones may lose them all.
+    # Where some results lose half of their digits, smaller ones may be off by as much.
     lossy = wanted[explained & (16 * errors > wanted * eps**0.5)].max(initial=0)
-    reach = np.where(2 * errors > wanted, np.maximum(reach, lossy), reach)
+    reach = np.maximum(reach, lossy)
     return np.asarray(4 * largest[np.searchsorted(wanted[explained][order], reach, "right")])
 
 
@@ -243,6 +271,10 @@ def _is_exact_arithmetic(deviation: Deviation, inputs: Sequence[Array]) -> bool:
 def _differing(deviation: Deviation) -> Array:
     got, wanted = deviation.got, deviation.wanted.astype(deviation.precision.dtype)
     return np.flatnonzero((got != wanted) & ((got == got) | (wanted == wanted)))
+
+
+def _size(deviation: Deviation, evidence: Evidence) -> float:
+    return max(map(_largest, [deviation.wanted, *evidence.inputs]))
 
 
 def _largest(array: Array) -> float:
