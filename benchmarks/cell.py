@@ -1,8 +1,10 @@
 """What a cell costs beyond its kernel: loading, repeating, and large arrays."""
 
+import itertools
 import subprocess
 import sys
 import threading
+from functools import partial
 
 import numpy as np
 import psutil
@@ -65,10 +67,10 @@ def repeat(_):
 
 
 def large(device):
+    """A cell that is run again finds its blocks of memory kept. One of a new size does not."""
     bare = Bare(device)
-    kernel = bare.kernel(VADD)
-    run, a, b = cell_on(256)
-    small, *_ = cell_on(25.6)
+    kernel, sizes = bare.kernel(VADD), itertools.count(256, -0.001)
+    again, a, b = cell_on(256)
 
     def plain():
         c = np.empty_like(a)
@@ -77,19 +79,19 @@ def large(device):
         kernel(bare.queue, size, (256,), bare.upload(a), bare.upload(b), result, np.int32(a.size))
         bare.cl.enqueue_copy(bare.queue, c, result)
 
-    actions = [plain, lambda: run("--repeat 1"), run, lambda: small("--repeat 1")]
-    for action in actions:
-        action()
-    bare_s, once_s, adaptive_s, small_s = in_turns([lambda f=f: seconds(f) for f in actions], 7)
-    for title, own_s in (("with --repeat 1", once_s), ("with the adaptive rule", adaptive_s)):
-        measured = f"{own_s:.3f} against {bare_s:.3f} s, {own_s / bare_s:.1f}×"
-        report(f"256 MB cell {title}, against bare pyopencl", measured, "3×", own_s <= 3 * bare_s)
-    report(
-        "ten times the data",
-        f"{once_s / small_s:.1f}× the time",
-        "about 10×",
-        once_s <= 11 * small_s,
-    )
+    def timed(options, is_new, share=1):
+        run = cell_on(next(sizes) * share)[0] if is_new else again
+        return seconds(lambda: run(options))
+
+    plain(), again()
+    for when, is_new in (("run again", False), ("first run", True)):
+        cells = [partial(timed, options, is_new) for options in ("--repeat 1", "")]
+        bare_s, once_s, adaptive_s = in_turns([partial(seconds, plain), *cells], 7)
+        for title, own_s in (("--repeat 1", once_s), ("the adaptive rule", adaptive_s)):
+            measured = f"{own_s:.3f} against {bare_s:.3f} s bare, {own_s / bare_s:.1f}×"
+            report(f"256 MB cell, {when}, with {title}", measured, "3×", own_s <= 3 * bare_s)
+    ratio = once_s / in_turns([partial(timed, "--repeat 1", True, 0.1)], 7)[0]
+    report("ten times the data", f"{ratio:.1f}× the time", "about 10×", ratio <= 11)
 
 
 def memory(_):

@@ -156,7 +156,8 @@ class Download:
 
 @dataclass(frozen=True)
 class Sample:
-    """Answered with an (event time, wall time) pair for each replay, and the median's stamps."""
+    """Answered with an (event time, wall time) pair for each replay, and with the stamps of those
+    around the median, by their event times."""
 
     script: Script
     count: int

@@ -83,7 +83,7 @@ class DeviceSession:
         self.device = device
         self.worker = worker or runtimes.shared_worker(device.runtime)
         self._slots: dict[Memory, _Slot] = {}
-        self._stamps: WeakKeyDictionary[Schedule, Array] = WeakKeyDictionary()
+        self._stamps: WeakKeyDictionary[Schedule, dict[int, Array]] = WeakKeyDictionary()
         self._commands: WeakKeyDictionary[Schedule, tuple[protocol.Command, ...]] = (
             WeakKeyDictionary()
         )
@@ -222,12 +222,16 @@ class DeviceSession:
             if ((slot := self._slots[memory]).was_changed or not slot.is_examined) and use.may_read
         )
         request = protocol.Sample(script, count, seconds, restore, cold)
-        samples, self._stamps[schedule] = self._ask(request, schedule)
+        samples, stamps = self._ask(request, schedule)
+        self._stamps.setdefault(schedule, {}).update(stamps)
         return list(samples)
 
-    def trace(self, schedule: Schedule) -> Trace | None:
-        """Of the median replay among the schedule's latest samples."""
-        return schedule.trace(self._stamps[schedule]) if schedule in self._stamps else None
+    def trace(self, schedule: Schedule, median_ns: float | None = None) -> Trace | None:
+        """Of the median replay among those sampled since the last call, or one just quicker."""
+        if not (spans := sorted(stamps := self._stamps.pop(schedule, {}))):
+            return None
+        most = spans[(len(spans) - 1) // 2] if median_ns is None else median_ns
+        return schedule.trace(stamps[max((s for s in spans if s <= most), default=spans[0])])
 
     def with_own_inputs(self, schedule: Schedule) -> Schedule:
         """The schedule with copies of its inputs, safe from later changes to the user's arrays."""

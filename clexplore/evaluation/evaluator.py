@@ -177,7 +177,8 @@ class Evaluator:
             timing = time_schedule(session, data.prepared.schedule, first_ns, repeat, cold, rule)
         except Error as error:
             return replace(trial, error=error.extend())
-        return replace(trial, timing=timing, trace=session.trace(data.prepared.schedule))
+        trace = session.trace(data.prepared.schedule, timing.median_ns)
+        return replace(trial, timing=timing, trace=trace)
 
     @exclusive()
     def explain(self, trial: Trial) -> Trial:

@@ -1,7 +1,6 @@
 """Checks, watches and inspects single launches of a sequence, each with the data that it had."""
 
 import contextlib
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -109,7 +108,7 @@ def replay(
     recorder: Recorder, schedule: Schedule, crashed_at: int | None, budget_s: float | None
 ) -> Check | None:
     """Look for the cause of a crash in its step, or of a wrong result from the first step on."""
-    if os.environ.get("CLEXPLORE_REPLAY") == "0" or not schedule.launches:
+    if not faults.may_replay() or not schedule.launches:
         return None
     has_crashed = crashed_at is not None
     checker = StepChecker(

@@ -28,11 +28,12 @@ from clexplore.views.blocks import (
 
 _PRINTED_LINES, _PRINTED_CHARACTERS = 100, 20_000
 _WARNINGS_SHOWN = 4
+_SAMPLES = {False: ("launch", "launches"), True: ("replay", "replays")}
 _STOPPED = {
     "tight": "sampled until it was tight",
     "budget": "sampled until the time budget ended",
-    "cap": "sampled up to the most launches allowed",
-    "repeat": "as many launches as were asked for",
+    "cap": "sampled up to the most {} allowed",
+    "repeat": "as many {} as were asked for",
     "dropped": "dropped early as clearly slower",
 }
 
@@ -87,16 +88,16 @@ def verdict(run: Run) -> tuple[str, Tone]:
     return ("correct", "good") if run.verifications else ("ran; result not verified", "note")
 
 
-def spread_of(timing: Timing) -> str:
-    count = len(timing.samples_ns)
-    return f"±{timing.spread:.1%}, median of {count:,} launches" if count > 1 else "one launch"
+def spread_of(timing: Timing, is_sequence: bool = False) -> str:
+    count, (one, many) = len(timing.samples_ns), _SAMPLES[is_sequence]
+    return f"±{timing.spread:.1%}, median of {count:,} {many}" if count > 1 else f"one {one}"
 
 
 def time_stats(run: Run, timing: Timing) -> list[Stat]:
     median = wording.duration(timing.median_ns)
     if run.device.is_simulator:
         return [Stat("simulation time", median, "not the speed of any device", major=True)]
-    detail = spread_of(timing)
+    detail = spread_of(timing, run.is_sequence)
     label = "time of all steps" if run.is_sequence else "kernel time"
     stats = [Stat(f"{label}, cold" if timing.cold else label, median, detail, True)]
     parts = {"bandwidth": Work(bytes=run.work.bytes), "arithmetic": Work(flops=run.work.flops)}
@@ -106,8 +107,13 @@ def time_stats(run: Run, timing: Timing) -> list[Stat]:
 
 
 def overhead_stats(run: Run) -> list[Stat]:
+    steps = run.trace.totals if run.is_sequence and run.trace else {}
+
     def transfer(kind: str, nanoseconds: int) -> Stat:
+        among_steps = [total for (each, _), total in steps.items() if each == kind]
+        nanoseconds += sum(total.total_ns for total in among_steps)
         size = sum(event.nbytes for event in run.events if event.kind == kind)
+        size += sum(total.nbytes for total in among_steps)
         if not size:
             return Stat(kind, "none")
         return Stat(kind, wording.duration(nanoseconds), wording.byte_size(size))
@@ -125,14 +131,16 @@ def overhead_stats(run: Run) -> list[Stat]:
     ]
 
 
-def exactness(timing: Timing) -> str:
+def exactness(timing: Timing, is_sequence: bool = False) -> str:
+    _, samples = _SAMPLES[is_sequence]
     low, high = map(wording.duration, timing.interval_ns)
     if len(timing.samples_ns) >= FEWEST_FOR_INTERVAL:
         interval = f"95% interval {low} to {high}"
     else:
-        interval = "too few launches for a 95% interval"
+        interval = f"too few {samples} for a 95% interval"
     resolution = wording.duration(timing.resolution_ns)
-    return f"{interval}; {_STOPPED[timing.stopped]}; timer resolution {resolution}"
+    stopped = _STOPPED[timing.stopped].format(samples)
+    return f"{interval}; {stopped}; timer resolution {resolution}"
 
 
 def _facts(run: Run) -> Iterator[tuple[str, str]]:
@@ -143,10 +151,11 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
     if named:
         yield "With", ", ".join(f"{name}={value}"[:60] for name, value in named.items())
     if run.timing and not run.device.is_simulator:
-        yield "Timing", exactness(run.timing)
+        yield "Timing", exactness(run.timing, run.is_sequence)
     yield from (("Result", v.message) for v in run.verifications if v.passed)
-    if written := [] if run.verifications else [e.name for e in run.events if e.kind == "download"]:
-        yield "Wrote", wording.listing(written)
+    downloaded = [event.name for event in run.events if event.kind == "download"]
+    if not run.verifications and (written := list(run.outputs) if run.is_sequence else downloaded):
+        yield "Gave" if run.is_sequence else "Wrote", wording.listing(written)
 
 
 def problems(run: Run) -> Iterator[Block]:

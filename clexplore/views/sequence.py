@@ -17,7 +17,13 @@ def stats(trace: Trace) -> list[Stat]:
     detail = (
         f"{wording.count(len(trace.launches), 'launch', 'launches')}, busy {busy_ns / span_ns:.0%}"
     )
-    return [Stat("kernels' sum", wording.duration(total_ns), detail)]
+    found = [Stat("kernels' sum", wording.duration(total_ns), detail)]
+    if len(queues := np.unique(trace.column("queue"))) > 1:
+        each_ns = (trace.busy_ns(np.flatnonzero(trace.column("queue") == q)) for q in queues)
+        shared_ns = sum(each_ns) - trace.busy_ns(np.arange(len(trace)))
+        overlap = wording.duration(shared_ns) if shared_ns else "none"
+        found.append(Stat("overlap", overlap, f"of {len(queues)} queues"))
+    return found
 
 
 def with_transfers(run: Run) -> Trace:

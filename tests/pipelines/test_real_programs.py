@@ -1,5 +1,7 @@
 """Whole algorithms against NumPy, on every runtime."""
 
+import re
+
 import numpy as np
 
 from tests.pipelines.programs import heated, kernels, pipelines
@@ -66,6 +68,15 @@ def test_a_chunked_upload_on_a_queue_of_its_own(device):
     uploads = run.trace.column("kind") == "upload"
     assert set(run.trace.column("queue")[uploads]) == {1} and {s.queue for s in run.steps} == {0}
     assert (run.trace.end_ns[uploads] <= [step.start_ns for step in run.steps]).all()
+
+
+def test_the_report_is_of_one_replay_with_its_transfers(cpu):
+    run = pipelines(cpu).chunked(RNG.random((6, 256), np.float32)).run({"queues": 2, "turns": 1})
+    quicker = [each for each in run.timing.samples_ns if each <= run.timing.median_ns]
+    assert run.trace.span_ns == max(quicker)
+    text = str(run)
+    assert "replays" in text and "upload none" not in text and "overlap" in text
+    assert re.search(r"Gave: +result", text)
 
 
 def test_on_a_gpu_the_uploads_overlap_the_kernels(gpu):

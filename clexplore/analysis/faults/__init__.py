@@ -55,6 +55,10 @@ def check(
     return search.run(checker, written, compares=not is_sliced)
 
 
+def may_replay() -> bool:
+    return os.environ.get("CLEXPLORE_REPLAY", "").strip() != "0"
+
+
 def replay(
     launch: Launch,
     budget_s: float | None,
@@ -68,7 +72,7 @@ def replay(
 
     `suspects` are global ids, whose groups the simulator tries first.
     """
-    if os.environ.get("CLEXPLORE_REPLAY", "").strip() == "0":
+    if not may_replay():
         return None
     search = _Search(with_local_size(launch), budget_s, is_repeat, crashed, suspects)
     found = search.run(None, written, compares=not crashed)

@@ -115,7 +115,8 @@ def _transfers(run: Run) -> Finding | None:
         f"Moving {wording.byte_size(moved)} to and from the device takes "
         f"{wording.duration(moving_ns)}, {moving_ns / max(run.timing.median_ns, 1):,.0f} times as "
         "long as the kernel.",
-        "A faster kernel would hardly show. Keep the data on the device across several kernels.",
+        "A faster kernel would hardly show. Keep the data on the device from launch to launch, "
+        "in a loop of steps or a @clexplore.pipeline.",
     )
 
 

@@ -21,6 +21,7 @@ from clexplore.engine.worker.playing import Player
 from clexplore.model.timing import Event
 from clexplore.model.types import Array
 
+_STAMPS_SENT = 2**15
 _PROGRAMS_IN_A_SWEEP, _PROGRAMS_AT_REST = 1024, 24
 _STATUS_NAMES = {getattr(cl.status_code, n): n for n in dir(cl.status_code) if n.isupper()}
 _FLUSH = "__kernel void flush(__global uint4 *x) { x[get_global_id(0)] += 1; }"
@@ -125,7 +126,7 @@ class Server:
             tuple(placed.uploads), np.vstack(stamps), sum(walls), tuple(overruns)
         )
 
-    def _sample(self, request: protocol.Sample) -> tuple[list[tuple[int, int]], Array]:
+    def _sample(self, request: protocol.Sample) -> tuple[list[tuple[int, int]], dict[int, Array]]:
         player, placed = self._prepare(request.script)
         launches = np.flatnonzero([command.call is not None for command in request.script.commands])
         flush = self._cache_flusher(player.connection) if request.cold else None
@@ -144,8 +145,10 @@ class Server:
                     replays.append((span_ns(stamps[launches]), wall_ns, stamps[:, 2:]))
                     if time.monotonic() > stop_at:
                         break
-        median = sorted(replays, key=lambda replay: replay[0])[(len(replays) - 1) // 2]
-        return [replay[:2] for replay in replays], median[2]
+        ranked, middle = sorted(replays, key=lambda replay: replay[0]), (len(replays) - 1) // 2
+        reach = _STAMPS_SENT // len(request.script.commands) // 2
+        near_median = ranked[max(middle - reach, 0) : middle + reach + 1]
+        return [replay[:2] for replay in replays], {span: own for span, _, own in near_median}
 
     def _cache_flusher(self, connection: Connection) -> Callable[[], object]:
         """What runs over a buffer larger than the caches, with every compute unit."""
