@@ -6,7 +6,7 @@ import threading
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 from clexplore.analysis import faults, inspection
 from clexplore.analysis.causes import hazards
@@ -271,12 +271,10 @@ def _new_session(device: Device, progress: Progress, slice_ms: float | None) -> 
     return SlicedSession(device, slice_ms, progress) if slice_ms else DeviceSession(device)
 
 
-def _check(
-    launch: Launch, budget_s: float | None, checker: str | None, is_sliced: bool = False
-) -> Check:
+def _check(launch: Launch, budget_s: float | None, checker: str | None, **how: Any) -> Check:
     if recursion := hazards.recursion(Schedule.of(launch)):
         return Check(with_local_size(launch).ndrange, (Fault(recursion),))
-    return faults.check(launch, budget_s, checker, is_sliced=is_sliced)
+    return faults.check(launch, budget_s, checker, **how)
 
 
 def _with_lasting(data: Data, reset: list[str]) -> Data:
