@@ -197,7 +197,8 @@ class Evaluator:
             return trial.check
         launch, plan = configuration.prepare().launch, configuration.plan
         lasting.start_afresh(Schedule.of(launch))
-        check = _check(launch, _budget(configuration, usual_s), plan.checker, plan.has("slice_ms"))
+        budget_s = _budget(configuration, usual_s)
+        check = _check(launch, budget_s, plan.checker, is_sliced=plan.has("slice_ms"))
         return sequences.at_step(check, 0)
 
     @exclusive()
