@@ -1,7 +1,7 @@
 """A recorded launch, and the ways to repeat it in the worker."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 from clexplore.engine import discovery, runtimes
 from clexplore.kernel import Kernel
 from clexplore.model.device import Device
-from clexplore.model.errors import DeviceError, OptionError
+from clexplore.model.errors import DeviceError, Error, OptionError
 from clexplore.model.formula import expression
 from clexplore.model.recording import KeptLaunch
 from clexplore.model.run import Run
 from clexplore.model.sweep import Sweep
 from clexplore.model.trace import LaunchRecord
 from clexplore.planning.resolver import DEFAULT_TIMEOUT_S
-from clexplore.profiling import arguments, cells, sources
+from clexplore.profiling import arguments, casts, cells, sources
 from clexplore.views.recording import why_not_kept
 
 if TYPE_CHECKING:
@@ -24,6 +24,11 @@ if TYPE_CHECKING:
     from clexplore.profiling.result import Profile
 
 Args = Mapping[str, Any] | None
+_OTHER_PROBLEM = {"expect", "global_size", "offset", "let", "out", "steps"}
+_AS_IN_THE_PROGRAM = (
+    "Correct here means the outputs of the program's own launch, which is the baseline. Give "
+    "`expect` for another answer, or `expect={}` for none."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,11 +52,32 @@ class Step(LaunchRecord):
         return kernel.run(**given)
 
     def sweep(self, args: Args = None, **options: Any) -> Sweep:
-        """With no choices of sizes or macros given, it tries sensible local sizes."""
+        """With no choices of sizes or macros given, it tries sensible local sizes.
+
+        While the problem is the recorded one, rows must give the program's outputs, and the best is
+        compared with its launch. Left to vote, wrong rows could outnumber the program's own.
+        """
+        options = {name: value for name, value in options.items() if value is not None}
         if not options.keys() & {"global_size", "local_size", "defines", "let", "options"}:
             options["local_size"] = "auto"
         kernel, given = self._call(args, options)
-        return kernel.sweep(**given)
+        own = None if args or options.keys() & _OTHER_PROBLEM else self._reference(kernel.device)
+        if own is None:
+            return kernel.sweep(**given)
+        sweep = kernel.sweep(**own | given)
+        return replace(sweep, notes=(*sweep.notes, _AS_IN_THE_PROGRAM))
+
+    def _reference(self, device: Device) -> dict[str, Any] | None:
+        """None if the launch fails, writes nothing, or gives other outputs each time."""
+        try:
+            kernel, given = self._call(None, {"device": device, "repeat": 1})
+            outputs = kernel.run(**given).outputs
+            written = {p.name for p in kernel.signature.parameters if not p.read_only}
+            expect = {name: array for name, array in outputs.items() if name in written}
+            again = self.run(device=device, repeat=1, expect=expect)
+        except Error:
+            return None
+        return {"expect": expect, "baseline": again} if expect and again.ok else None
 
     def check(self, args: Args = None, **options: Any) -> Run:
         """Look for faults. Lines count from the start of the program's source."""
@@ -68,12 +94,12 @@ class Step(LaunchRecord):
 
     def arguments(self) -> dict[str, Any]:
         """Copies of what it was given, by the parameters' names. It builds the kernel for those."""
-        kernel = self._kernel(None)
-        return arguments.values(self._kept(), kernel.signature, kernel.device)
+        kept, kernel = self._prepared()
+        return arguments.values(kept, kernel.signature, kernel.device)
 
     def cell(self, name: str | None = None) -> str:
         """A `%%clkernel` cell for this launch. It reads its data from the profile called `name`."""
-        kept, kernel = self._kept(), self._kernel(None)
+        kept, kernel = self._prepared()
         step = f"{name or cells.variable_for(self.profile)}.steps[{self.index}]"
         return cells.write(kept, kernel, step, self.arguments() | self._growing(kernel))
 
@@ -87,24 +113,25 @@ class Step(LaunchRecord):
             )
         return recording.kept_by_step[self.index]
 
-    def _kernel(self, device: Any) -> Kernel:
-        found = sources.settings(self._kept().source)
-        device = _same_device(self.device) if device is None else device
-        return Kernel(
-            found.source, self.kernel, found.defines, device, found.include_dirs, found.options
-        )
+    def _prepared(
+        self, device: Any = None, replaced: Collection[str] = ()
+    ) -> tuple[KeptLaunch, Kernel]:
+        kept = self._kept()
+        kernel = _kernel(kept, _same_device(self.device) if device is None else device)
+        cast = casts.with_casts(kept, kernel.signature, replaced)
+        return cast, kernel if cast is kept else _kernel(cast, kernel.device)
 
     def _call(self, args: Args, options: dict[str, Any]) -> tuple[Kernel, dict[str, Any]]:
         if not isinstance(args, Mapping | None):
             raise OptionError(f"the arguments are a {type(args).__name__}, not a dict.")
-        kept, device = self._kept(), options.get("device")
-        kernel = self._kernel(device[0] if isinstance(device, list) and device else device)
-        out = options.get("out") or ()
+        device, out = options.get("device"), options.get("out") or ()
         replaced = {
             *(args or ()),
             *(out.replace(",", " ").split() if isinstance(out, str) else out),
         }
         replaced |= set(options.get("let") or ())
+        first = device[0] if isinstance(device, list) and device else device
+        kept, kernel = self._prepared(first, replaced)
         values = arguments.values(kept, kernel.signature, kernel.device, replaced)
         growing = {n: expression(text, f"{n}=") for n, text in self._growing(kernel).items()}
         size = kept.ndrange
@@ -130,6 +157,11 @@ class Step(LaunchRecord):
                 if count % items == 0:
                     found[parameter.name] = f"max({count}, {count // items} * local_size)"
         return found
+
+
+def _kernel(kept: KeptLaunch, device: Any) -> Kernel:
+    found, name = sources.settings(kept.source), kept.source.name
+    return Kernel(found.source, name, found.defines, device, found.include_dirs, found.options)
 
 
 def _same_device(recorded: Device) -> Device:

@@ -24,7 +24,7 @@ from clexplore.views.blocks import (
     Table,
 )
 
-_MOST_LANES, _LINES_SHOWN, _NAMES_SHOWN = 6, 10, 5
+_MOST_LANES, _LINES_SHOWN, _NAMES_SHOWN = 6, 8, 5
 _USES = {
     "kernels": ("Kernels", "a kernel was running"),
     "transfers": ("Transfers", "copies, fills and maps"),
@@ -55,8 +55,8 @@ def report(recording: Recording) -> Iterator[Block]:
     yield from trace_view.pictures(*_few_lanes(recording), "Host and queues", recording.wall_ns)
     yield trace_view.table(_without(trace, ("wait", "profiling")), recording.wall_ns)
     yield from map(_advice, recording.findings)
+    yield Section("By line of Python", [_by_line(trace)])
     yield from _kept(recording)
-    yield Section("By line of Python", [_by_line(trace)], folded=True)
 
 
 def _where_time_went(recording: Recording) -> Iterator[Block]:
@@ -82,7 +82,7 @@ def _where_time_went(recording: Recording) -> Iterator[Block]:
 def _advice(finding: Finding) -> Message:
     """A listing has only numbers, and a program has many files or cells."""
     files = wording.listing(dict.fromkeys(each.file for each in finding.excerpts))
-    message = f"In {files}: {finding.message}" if files else finding.message
+    message = f"{files}: {finding.message}" if files else finding.message
     return check.finding_message(replace(finding, message=message))
 
 
@@ -121,12 +121,13 @@ def _by_line(trace: Trace) -> Table:
     for each, count, total in zip(trace.activities, counts, times, strict=True):
         if each.origin and each.kind != "profiling":
             what = each.name if each.kind == "kernel" else f"({each.kind})"
-            key = each.origin.place, each.origin.text[:60], what
+            code = each.origin.text
+            key = each.origin.place, code if len(code) <= 60 else f"{code[:59]}…", what
             number[key] += count
             time[key] += int(total)
     rows = [
         [*key, f"{number[key]:,}", wording.duration(total)]
-        for key, total in time.most_common(2 * _LINES_SHOWN)
+        for key, total in time.most_common(_LINES_SHOWN)
     ]
     return Table(["line", "code", "what", "count", "total"], rows, numeric=(3, 4))
 
@@ -217,7 +218,7 @@ def _kept(recording: Recording) -> Iterator[Block]:
         more = ", among others" if len(kept) > _NAMES_SHOWN else ""
         yield Message(
             "note",
-            f"{len(kept):,} of {wording.count(total, 'launch', 'launches')} kept their data, "
+            f"Data was kept for {len(kept):,} of {wording.count(total, 'launch', 'launches')}, "
             f"{size} of at most {wording.byte_size(recording.limit_bytes)}: {steps}{more}.",
             "Repeat one with `.run()`, `.sweep()`, `.check()`, `.explore()` or `.cell()`."
             + ("" if len(kept) == total or refused else f" Keep others with {how}."),

@@ -25,7 +25,7 @@ _OTHER_COLOURS = {
     "map": "#5c7a99",
     "build": "#7d68c4",
     "wait": "#c4c4c4",
-    "profiling": "#e8c9a0",
+    "profiling": "#ebc3dc",
 }
 _GREY = "#999"
 

@@ -23,8 +23,7 @@ def python_on(device, *arguments, **settings):
     """Python in a process whose pyopencl sees the device."""
     paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     environment = os.environ | runtimes.environment(device.runtime) | {"PYTHONPATH": paths}
-    # Another interpreter may be named, to record with another version of pyopencl.
-    command = [os.environ.get("CLEXPLORE_TEST_PYTHON", sys.executable), *map(str, arguments)]
+    command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, env=environment, **settings)
 
 

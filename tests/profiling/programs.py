@@ -47,6 +47,10 @@ __kernel void look(read_only image2d_t from, sampler_t how, write_only image2d_t
     int2 at = (int2)(get_global_id(0), get_global_id(1));
     write_imagef(to, at, 2 * read_imagef(from, how, at + (int2)(1, 0)));
 }
+__kernel void widen(__global const uchar4 *bytes, __global int *words) {
+    words[get_global_id(0)] = 0x300;
+    words[get_global_id(0)] += bytes[get_global_id(0)].y;
+}
 """
 RULE = np.dtype([("tag", "i1"), ("scale", "f4"), ("shift", "i4")], align=True)
 COPY = cl.mem_flags.COPY_HOST_PTR
@@ -115,7 +119,8 @@ def arguments(context):
 
         # Its write lands in the parent, so this process is safe.
         program.overrun(queue, (64,), (16,), a)
-        queue.finish()
+        program.widen(queue, (64,), None, b, b)
+        found["words"] = read(queue, b)
     return prof, found
 
 

@@ -32,6 +32,7 @@ def test_a_script_runs_as_under_python(cpu, run_python, tmp_path, ending):
     ours = run_python(cpu, "-m", "clexplore", "profile", "--save", "p.json", *command, cwd=tmp_path)
     assert (ours.returncode, ours.stdout) == (plain.returncode, plain.stdout) and plain.returncode
     assert ours.stderr.startswith(plain.stderr) and "Waiting for Python" in ours.stderr
+    assert "it.py line 9" in ours.stderr
     (step,) = clexplore.load(tmp_path / "p.json").steps
     assert (step.kernel, step.origin.place) == ("count", "it.py line 9")
 

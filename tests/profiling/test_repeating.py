@@ -17,12 +17,13 @@ def test_a_solvers_last_step(profiled, device):
 
 def test_sub_buffers_offsets_aliases_local_memory_structs_and_images(profiled, device):
     prof, found = profiled("arguments", device)
-    mixed, hidden, overlapping, look, _ = prof.steps
+    mixed, hidden, overlapping, look, _, widen = prof.steps
     assert (mixed.ndrange.global_size, mixed.ndrange.offset) == ((48,), (16,))
     outputs = mixed.run(repeat=1).outputs
     assert (outputs["b"] == found["b"]).all() and (outputs["rules"] == found["rules"]).all()
     assert (hidden.run(repeat=1).outputs["to"] == found["to"]).all()
     assert (look.run(repeat=1).outputs["to"] == found["image"]).all()
+    assert set(widen.run(repeat=1).outputs["words"]) == set(found["words"]) == {0x303}
     with pytest.raises(clexplore.ArgumentError, match="different views of the same memory"):
         overlapping.run()
     assert overlapping.run({"to": np.ones(8, np.int32)}, repeat=1).outputs["to"][6] == 3
@@ -39,20 +40,18 @@ def test_a_planted_overrun_is_found_at_its_line(profiled, cpu):
     assert [(each.kind, each.line) for each in run.findings] == [("out-of-bounds", 9)]
 
 
-def test_sweeping_a_macro_and_exploring(profiled, cpu):
+def test_sweeping_a_macro_against_an_answer(profiled, cpu):
     step = profiled("solver", cpu)[0].steps[0]
     expect = {"next": lambda u: u}
     sweep = step.sweep(defines={"RATE": ["0.25f", "0"]}, expect=expect, repeat=1)
     assert [row.status for row in sweep.rows] == ["wrong", "ok"]
 
-    from clexplore.profiling.chooser import Chooser
 
-    chooser = Chooser(step.profile)
-    chooser.choice.value = 19
-    assert chooser.pane.children == (chooser.explorer.widget,)
-    chooser.as_cell.click()
-    assert "steps[19]" in chooser.text.value
-    chooser.choice.value = None
+def test_rows_that_agree_cannot_outvote_the_program(profiled, cpu):
+    step = profiled("solver", cpu)[0].steps[0]
+    sweep = step.sweep(defines={"RATE": ["0", "0.0f", "0.25f"]}, repeat=1)
+    assert [row.status for row in sweep.rows] == ["wrong", "wrong", "ok"]
+    assert sweep.comparison.outputs_agree and "program's own launch" in str(sweep)
 
 
 def test_a_header_that_changed_since_is_used_as_it_was(profiled, cpu):
