@@ -153,9 +153,10 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
     if run.timing and not run.device.is_simulator:
         yield "Timing", exactness(run.timing, run.is_sequence)
     yield from (("Result", v.message) for v in run.verifications if v.passed)
-    downloaded = [event.name for event in run.events if event.kind == "download"]
-    if not run.verifications and (written := list(run.outputs) if run.is_sequence else downloaded):
-        yield "Gave" if run.is_sequence else "Wrote", wording.listing(written)
+    # A sequence's buffers go by the names of their first parameters, not of its outputs.
+    written = [event.name for event in run.events if event.kind == "download"]
+    if written and not run.verifications and not run.is_sequence:
+        yield "Wrote", wording.listing(written)
 
 
 def problems(run: Run) -> Iterator[Block]:

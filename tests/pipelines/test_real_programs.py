@@ -1,7 +1,5 @@
 """Whole algorithms against NumPy, on every runtime."""
 
-import re
-
 import numpy as np
 
 from tests.pipelines.programs import heated, kernels, pipelines
@@ -76,7 +74,6 @@ def test_the_report_is_of_one_replay_with_its_transfers(cpu):
     assert run.trace.span_ns == max(quicker)
     text = str(run)
     assert "replays" in text and "upload none" not in text and "overlap" in text
-    assert re.search(r"Gave: +result", text)
 
 
 def test_on_a_gpu_the_uploads_overlap_the_kernels(gpu):
