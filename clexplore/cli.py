@@ -1,7 +1,6 @@
 """The command line."""
 
 import argparse
-import codecs
 import io
 import os
 import sys
@@ -11,21 +10,11 @@ from typing import Any
 
 import clexplore
 from clexplore.cell.help import help_text
+from clexplore.model.consoles import IN_ASCII
 from clexplore.model.errors import BuildError, Error, KernelFault, KernelTimeout, OptionError
 from clexplore.model.plan import FLAGS
 
 _FAULTY_KERNEL, _WRONG_CALL, _INTERRUPTED = 1, 2, 130
-_ASCII = {
-    "µ": "u",
-    "×": "x",
-    "±": "+-",
-    "–": "-",
-    "…": "...",
-    "→": "->",
-    "✓": "+",
-    "✗": "x",
-    "·": "-",
-}
 _RUN_HELP = f"""\
 usage: clexplore run FILE.cl [OPTIONS] [--json] [--save PATH]
 
@@ -68,20 +57,12 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _spell_in_ascii(error: UnicodeError) -> tuple[str, int]:
-    """For a console that lacks the signs that reports use."""
-    assert isinstance(error, UnicodeEncodeError)
-    signs = error.object[error.start : error.end]
-    return "".join(_ASCII.get(sign, "?") for sign in signs), error.end
-
-
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
-    codecs.register_error("clexplore.ascii", _spell_in_ascii)
     # A profiled script's output stays as it is.
     for stream in (sys.stderr,) if words[:1] == ["profile"] else (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="clexplore.ascii")
+            stream.reconfigure(errors=IN_ASCII)
     try:
         if words[:1] == ["profile"]:
             from clexplore.profiling import script

@@ -15,6 +15,7 @@ from clexplore.engine.shared import SharedBytes
 from clexplore.kernel import Kernel
 from clexplore.model.device import Device
 from clexplore.model.errors import Error
+from clexplore.model.timing import BY_HOST
 from clexplore.views import render
 from clexplore.views.blocks import Header, Message, Tone
 
@@ -67,6 +68,7 @@ def _devices() -> Iterator[Observation]:
         else:
             default = ", and is the default" if device == found.default else ""
             yield Observation("good", f"{device.label} builds and runs a kernel{default}.")
+            yield from _timer(discovery.select(device))
     for failure in found.failures:
         tone: Tone = "warn" if found.default or not working else "bad"
         yield Observation(tone, failure.problem, "\n".join(failure.remedies))
@@ -82,6 +84,12 @@ def _devices() -> Iterator[Observation]:
             "Oclgrind is missing, so --check does not look for unset private variables.",
             "\n".join(runtimes.simulator_install_lines()),
         )
+    if runtimes.is_hidden_by_conda():
+        yield Observation(
+            "warn",
+            "conda's pyopencl does not see the system's drivers, and so no GPU.",
+            "conda install -c conda-forge ocl-icd-system",
+        )
     if runtimes.oclgrind_wheel():
         yield Observation(
             "warn",
@@ -89,6 +97,14 @@ def _devices() -> Iterator[Observation]:
             "clexplore is not misled, but your own create_some_context() picks the simulator.\n"
             "Set PYOPENCL_CTX to part of the name of the platform that you want.",
         )
+
+
+def _timer(device: Device) -> Iterator[Observation]:
+    if not device.tick_ns:
+        yield Observation("warn", BY_HOST)
+    elif device.tick_ns != 1:
+        text = f"Its events count ticks of {device.tick_ns:.4g} ns, which clexplore converts."
+        yield Observation("note", text)
 
 
 def _launch_problem(device: Device) -> str:

@@ -37,7 +37,11 @@ def gpu():
     return device_of("gpu")
 
 
-@pytest.fixture(scope="session", params=["pocl", "intel", "gpu"])
+# Mesa lists its devices only with this set, as `.ci/rusticl` does.
+_FAMILIES = ["rusticl"] if os.environ.get("RUSTICL_ENABLE") else ["pocl", "intel"]
+
+
+@pytest.fixture(scope="session", params=[*_FAMILIES, "gpu"])
 def device(request):
     """Each real runtime in turn, for behaviour that rests on the driver."""
     return device_of(request.param)

@@ -81,6 +81,8 @@ class Copy:
 
     def __init__(self, launch: Launch, rewriter: Rewriter) -> None:
         self.plain, self.rewriter = launch, rewriter
+        if not launch.device.has_int64:
+            raise Unsupported("a device without 64-bit integers")
         self._program = rewriter.program()
         try:
             compile_program(launch.device, self._program)

@@ -7,10 +7,8 @@ with Simulator(launch, {"INST_COUNTS": "1"}) as simulator:
 import contextlib
 import itertools
 import math
-import os
 import random
 import re
-import signal
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -286,9 +284,7 @@ class Simulator:
                 is_late = time.monotonic() > due
                 if is_late or self._logged.log_bytes > log_bytes:
                     reasons.append("time ran out" if is_late else FLOODED)
-                    if pid := self._logged.worker.pid:
-                        with contextlib.suppress(ProcessLookupError):
-                            os.kill(pid, signal.SIGKILL)
+                    self._logged.worker.kill()
                     return
 
         thread = threading.Thread(target=watch, daemon=True)

@@ -28,6 +28,8 @@ _CHANNEL_TYPES = {
 }
 # Every device has RGBA. These drivers also have one and two channels, in all the types above.
 _FEW_CHANNEL_FAMILIES = ("nvidia", "amd", "intel", "oclgrind")
+# OpenCL 1.2 does not require the signed normalised types. Other drivers get their values as floats.
+_SNORM_FAMILIES = (*_FEW_CHANNEL_FAMILIES, "pocl")
 _SAMPLER_WORDS: dict[str, tuple[str, Any]] = {
     "normalized": ("normalized", True),
     "normalized_coords_true": ("normalized", True),
@@ -59,6 +61,17 @@ def _check_extent(parameter: Parameter, size: tuple[int, ...], device: Device) -
         )
 
 
+def _from_snorm(pixels: Array) -> Array:
+    return np.maximum(pixels / np.iinfo(pixels.dtype).max, -1).astype(np.float32)
+
+
+def _to_snorm(values: Array, original: Array) -> Array:
+    limits = np.iinfo(original.dtype)
+    stored = np.clip(np.rint(np.nan_to_num(values) * limits.max), limits.min, limits.max)
+    # The two lowest integers both read as -1.
+    return np.where(values == _from_snorm(original), original, stored).astype(original.dtype)
+
+
 def pack_image(array: Array, parameter: Parameter, device: Device) -> Memory:
     """An array of shape ([depth,] height, width[, channels]) as an image."""
     dimensions = _dimensions(parameter)
@@ -74,6 +87,8 @@ def pack_image(array: Array, parameter: Parameter, device: Device) -> Memory:
     )
     check_size(pixels[..., 0].size * 4 * dtype.itemsize, device.max_alloc_bytes)
     pixels, channel_type = convert(pixels, dtype, dtype.name), channel_types[dtype.name]
+    if "SNORM" in channel_type and device.family not in _SNORM_FAMILIES:
+        pixels, dtype, channel_type = _from_snorm(pixels), np.dtype("float32"), "FLOAT"
     channels = pixels.shape[-1]
     if channels == 3 or (channels < 3 and device.family not in _FEW_CHANNEL_FAMILIES):
         # Missing channels read as OpenCL says they do: colours 0 and alpha 1.
@@ -98,6 +113,8 @@ def blank_image(shape: tuple[int, ...], parameter: Parameter, device: Device) ->
 def unpack_image(after: Array, original: Array) -> Array:
     channels = original.size // after[..., 0].size
     kept = after[..., :channels].reshape(original.shape)
+    if after.dtype == np.float32 and original.dtype.name in ("int8", "int16"):
+        return _to_snorm(kept, original)
     return np.ascontiguousarray(convert(kept, original.dtype, str(original.dtype)))
 
 

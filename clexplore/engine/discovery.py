@@ -7,7 +7,8 @@ from functools import cache
 
 from clexplore.engine import runtimes
 from clexplore.engine.building import compile_program
-from clexplore.engine.protocol import Deadline, ListDevices, Refusal
+from clexplore.engine.failures import ask
+from clexplore.engine.protocol import Calibrate, Deadline, ListDevices, ListPlatforms, Refusal
 from clexplore.engine.supervisor import WorkerLost
 from clexplore.model import wording
 from clexplore.model.device import Device, DeviceList
@@ -17,10 +18,17 @@ from clexplore.model.program import Program
 Selector = Device | str | int | None
 
 _RUNTIMES = (runtimes.SYSTEM, runtimes.INTEL_WHEEL, runtimes.OCLGRIND)
-_KINDS = ("gpu", "accelerator", "cpu", "simulator")
+_KINDS = ("gpu", "cpu", "accelerator", "simulator")
+"""In order of preference. An accelerator is most often the emulator of an FPGA."""
+_LISTING = Deadline("starting", 60)
+_RUSTICL_IS_OFF = (
+    "Mesa's Rusticl is installed, but lists no device. To use it, set RUSTICL_ENABLE to your "
+    "GPU's driver (iris, radeonsi or nouveau), or to llvmpipe for the CPU."
+)
 TRIAL = Program("__kernel void trial(__global int *x) { x[0] = 1; }\n")
 
 _found: dict[str, list[Device]] = {}
+_platforms: dict[str, list[str]] = {}
 _problems: dict[str, str] = {}
 _chosen: Device | None = None
 
@@ -30,7 +38,9 @@ def _runtime_devices(runtime: str) -> list[Device]:
     if runtime not in _found and runtimes.environment(runtime) is not None:
         worker = runtimes.shared_worker(runtime)
         try:
-            reply = worker.request(ListDevices(), Deadline("starting", 60)).value
+            reply = worker.request(ListDevices(), _LISTING).value
+            if not isinstance(reply, Refusal):
+                _platforms[runtime] = worker.request(ListPlatforms(), _LISTING).value
         except WorkerLost as lost:
             reply = Refusal(lost.cause, "", lost.stderr.text.strip().rpartition("\n")[2])
         _problems.pop(runtime, None)
@@ -38,6 +48,10 @@ def _runtime_devices(runtime: str) -> list[Device]:
             _problems[runtime] = f"The {runtime} runtime failed: {reply.status}. {reply.detail}"
         elif reply:
             _found[runtime] = [replace(device, runtime=runtime) for device in reply]
+        if "rusticl" in _platforms.get(runtime, ()) and not (
+            isinstance(reply, Refusal) or any(device.family == "rusticl" for device in reply)
+        ):
+            _problems[runtime] = _RUSTICL_IS_OFF
         if runtime != runtimes.SYSTEM or runtime not in _found:
             worker.stop()
     return _found.get(runtime, [])
@@ -92,7 +106,19 @@ def set_default(selector: Selector) -> Device:
 
 
 def select(selector: Selector) -> Device:
-    """The device that a selector names, which has passed a real build."""
+    """The device that a selector names, which has passed a real build, with its timer's unit."""
+    device = _named(selector)
+    tick_ns = 1.0 if device.is_simulator else _tick_ns(device)
+    return device if tick_ns == device.tick_ns else replace(device, tick_ns=tick_ns)
+
+
+@cache
+def _tick_ns(device: Device) -> float:
+    worker = runtimes.shared_worker(device.runtime)
+    return float(ask(worker, Calibrate(device.position), device).value)
+
+
+def _named(selector: Selector) -> Device:
     if isinstance(selector, Device):
         if not selector.runtime:
             raise DeviceError(f"{selector.label} comes from a saved result. Name a device here.")
@@ -122,24 +148,26 @@ def _matching(selector: str) -> Iterator[Device]:
 
 
 def _matching_context(context: str) -> Iterator[Device]:
-    """As pyopencl reads `platform[:device]`: each an index or part of a name."""
-    platform, _, device = (part.split(",")[0].lower() for part in context.partition(":"))
+    """As pyopencl reads `platform[:device]`; then by name among the runtimes that it cannot see."""
+    platform, _, device = (part.split(",")[0] for part in context.partition(":"))
+    for runtime in _RUNTIMES:
+        found = _runtime_devices(runtime)
+        is_system = runtime == runtimes.SYSTEM
+        names = _platforms.get(runtime, [])
+        # Of several platforms that fit pyopencl takes the last, and of several devices the first.
+        if (is_system or not platform.isdecimal()) and (fitting := _fitting(platform, names)):
+            siblings = [each for each in found if each.position[0] == fitting[-1]]
+            places = _fitting(device, [each.name for each in siblings])
+            yield from (siblings[place] for place in places[:1])
+            return
 
-    def fits(word: str, index: int, name: str) -> bool:
-        return int(word) == index if word.isdecimal() else word in name.lower()
 
-    yield from (
-        found
-        for found in _runtime_devices(runtimes.SYSTEM)
-        if fits(platform or "0", found.position[0], found.platform)
-        and fits(device, found.position[1], found.name)
-    )
-    if not platform.isdecimal():
-        yield from (
-            found
-            for found in _each_device()
-            if platform in found.platform.lower() and fits(device, found.position[1], found.name)
-        )
+def _fitting(word: str, names: list[str]) -> list[int]:
+    """An index, or part of a name. A number past the end is part of a name too."""
+    word = word or "0"
+    if word.strip().isdecimal() and int(word) < len(names):
+        return [int(word)]
+    return [place for place, name in enumerate(names) if word.lower() in name.lower()]
 
 
 def _first_working(candidates: Iterator[Device], asked: str) -> Device:

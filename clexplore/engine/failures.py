@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import signal
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -56,7 +55,7 @@ def ask(
         try:
             reply = send()
         except WorkerLost as lost:
-            if lost.deadline is not _BEFORE_ANY_WORD or not _was_killed(lost):
+            if lost.deadline is not _BEFORE_ANY_WORD or not lost.was_killed:
                 raise
             reply = send()  # It was killed while idle, and had not yet finished dying.
     except WorkerLost as lost:
@@ -93,10 +92,6 @@ def _killed_error(printed: str = "") -> KernelFault:
     )
 
 
-def _was_killed(lost: WorkerLost) -> bool:
-    return not lost.timed_out and -lost.exit_status == getattr(signal, "SIGKILL", None)
-
-
 @dataclass(frozen=True)
 class _Culprit:
     """The launch that the worker was at."""
@@ -131,7 +126,7 @@ class _Culprit:
 def _explain_loss(lost: WorkerLost, device: Device, schedule: Schedule | None) -> Error:
     last_words = [line[:200] for line in lost.stderr.text.strip().splitlines()[-3:]]
     said: dict[str, Any] = {"printed": str(lost.stdout), "log": lost.stderr.text}
-    if _was_killed(lost):
+    if lost.was_killed:
         return _killed_error(str(lost.stdout))
     if lost.deadline.activity == "building":
         problem = (

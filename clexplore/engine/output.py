@@ -79,5 +79,7 @@ class OutputReader:
         kept, dropped = self._kept, self._lines_dropped + self._cut_mid_line
         if dropped:
             kept = kept[: kept.rfind(b"\n") + 1] or kept + b"\n"
-        self._finished.put(Printed(kept.decode(errors="replace"), dropped))
+        self._finished.put(
+            Printed(kept.decode(errors="replace").replace(os.linesep, "\n"), dropped)
+        )
         self._kept, self._lines_dropped, self._cut_mid_line = bytearray(), 0, False

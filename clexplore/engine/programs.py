@@ -88,7 +88,7 @@ def _types(
     spellings = {p.spelling for p in parameters if not _HANDLE.fullmatch(p.spelling)}
     types = {spelling: known for spelling in spellings if (known := built_in_type(spelling))}
     if unknown := sorted(spellings - set(types)):
-        probe = LayoutProbe(live_text(device, program, worker), unknown, device.extensions)
+        probe = LayoutProbe(live_text(device, program, worker), unknown, device)
         try:
             types |= probe.types(_answers(probe, device, program, worker))
         except BuildError:
@@ -106,7 +106,7 @@ def _answers(
     probing = program.wrapped(after=probe.source)
     signatures = compile_program(device, probing, worker).signatures
     signature = next(found for found in signatures if found.name == PROBE_KERNEL)
-    answers = Memory(np.zeros(probe.answer_count, np.int64), is_zero=True)
+    answers = Memory(np.zeros(probe.answer_count, probe.answer_type.dtype), is_zero=True)
     launch = Launch(device, probing, signature, NDRange.of((1,), (1,)), (answers,))
     with DeviceSession(device, worker) as session:
         session.execute(launch)

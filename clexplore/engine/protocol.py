@@ -88,6 +88,18 @@ class ListDevices:
 
 
 @dataclass(frozen=True)
+class ListPlatforms:
+    """Answered with their names, those without a device included."""
+
+
+@dataclass(frozen=True)
+class Calibrate:
+    """Answered with the nanoseconds in a tick of the device's events, or 0 for dummy times."""
+
+    position: tuple[int, int]
+
+
+@dataclass(frozen=True)
 class Compile:
     code: Code
     binary: bytes | None = None
@@ -197,7 +209,18 @@ class Refusal:
 DATA_LOST = Refusal("no data", "the worker")
 """The request goes on from an earlier one, which a worker before this one answered."""
 
-Request = ListDevices | Compile | GetBinary | Execute | Holds | Download | Sample | Release
+Request = (
+    ListDevices
+    | ListPlatforms
+    | Calibrate
+    | Compile
+    | GetBinary
+    | Execute
+    | Holds
+    | Download
+    | Sample
+    | Release
+)
 
 
 def span_ns(stamps: Array) -> int:

@@ -9,13 +9,16 @@ import contextlib
 import itertools
 import mmap
 import os
+import sys
 import tempfile
 import weakref
 from functools import cached_property
+from io import BufferedRandom
 from pathlib import Path
 
 import numpy as np
 
+from clexplore.engine import windows
 from clexplore.engine.copying import copy_bytes
 from clexplore.engine.protocol import Segment
 from clexplore.engine.spares import Spares
@@ -56,6 +59,9 @@ class SharedFile:
         else:
             self.descriptor, self.path = tempfile.mkstemp(prefix=file_prefix(os.getpid()))
         name = None if self.in_memory else self.path
+        if sys.platform == "win32":
+            # A file that a worker still has open cannot be unlinked there.
+            self.descriptor, name = windows.vanishing(self.descriptor, self.path), None
         release = weakref.finalize(self, _release, self.descriptor, name, os.getpid())
         self.close = uninterrupted(deliver_after=True)(release)
 
@@ -130,7 +136,7 @@ class SharedBytes:
             mapping.loan = self._loan
             return np.frombuffer(mapping, like.dtype).reshape(like.shape)
         array = np.empty(like.shape, like.dtype)
-        with Path(self.segment.path).open("rb") as file:
+        with open_shared(self.segment) as file:
             file.readinto(as_bytes(array).data)
         return array
 
@@ -167,11 +173,17 @@ def _release(descriptor: int, path: str | None, owner: int) -> None:
             Path(path).unlink()
 
 
+def open_shared(segment: Segment) -> BufferedRandom:
+    if sys.platform == "win32":
+        return open(segment.path, "r+b", opener=windows.open_vanishing)
+    return Path(segment.path).open("r+b")
+
+
 def attach(segment: Segment) -> Array:
     """The worker's view of a segment."""
     key, nbytes = segment.home, segment.nbytes
     if (mapping := _spare_mappings.take(key, nbytes)) is None:
-        with Path(segment.path).open("r+b") as file:
+        with open_shared(segment) as file:
             mapping = _map(file.fileno(), nbytes)
     array = np.frombuffer(mapping, np.uint8)
     if key is not None:

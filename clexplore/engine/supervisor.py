@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from clexplore.engine import windows
 from clexplore.engine.output import KEPT_BYTES, OutputReader, Printed
 from clexplore.engine.protocol import BUILD_LIMIT_S, Deadline, Release, Request
 from clexplore.model.errors import Cancelled
@@ -73,9 +74,19 @@ class WorkerLost(Exception):
     stderr: Printed
 
     @property
+    def was_killed(self) -> bool:
+        """From outside, as when memory runs out."""
+        if self.timed_out:
+            return False
+        if sys.platform == "win32":
+            # Python's own failures give 1 too, but say why.
+            return self.exit_status in windows.KILLED_STATUSES and not self.stderr.text
+        return -self.exit_status == signal.SIGKILL
+
+    @property
     def cause(self) -> str:
         if self.exit_status >= 0:
-            return f"exit status {self.exit_status}"
+            return windows.crash_name(self.exit_status) or f"exit status {self.exit_status}"
         return (signal.strsignal(-self.exit_status) or "a signal").lower().split(":")[0]
 
 
@@ -84,7 +95,11 @@ class _Process:
         self.connection, far_end = multiprocessing.Pipe()
         handle = far_end.fileno()
         platform: dict[str, Any]
+        python = sys.executable
         if sys.platform == "win32":
+            # A venv's python.exe only starts the real one, and the pid would be the wrong one's.
+            python = getattr(sys, "_base_executable", python)
+            environment = {**environment, "__PYVENV_LAUNCHER__": sys.executable}
             os.set_handle_inheritable(handle, True)
             platform = {
                 "startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": [handle]}),
@@ -96,7 +111,7 @@ class _Process:
         with far_end:
             # Nothing is sent on stdin: the worker exits when it closes, however the parent ends.
             self.popen = subprocess.Popen(
-                [sys.executable, "-c", _BOOT, _import_path(), str(handle), str(os.getpid())],
+                [python, "-c", _BOOT, _import_path(), str(handle), str(os.getpid())],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -190,6 +205,11 @@ class Worker:
             kill, self._kill, self._process = self._kill, None, None
             if kill:
                 kill()
+
+    def kill(self) -> None:
+        """From another thread than the one that waits, whose request then raises WorkerLost."""
+        if process := self._process:
+            process.popen.kill()
 
     def request(self, message: Request, deadline: Deadline, keep_bytes: int = KEPT_BYTES) -> Reply:
         """Send a request and wait. Raises WorkerLost or Cancelled, with the process gone."""

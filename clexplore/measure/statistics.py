@@ -44,7 +44,8 @@ def summarize(
     half_tick = device.timer_resolution_ns / 2
     interval = (max(min(low, median - half_tick), 0.0), max(high, median + half_tick))
     wall = float(statistics.median(wall for _, wall in pairs))
-    return Timing(median, interval, samples, device.timer_resolution_ns, stopped, wall, cold)
+    resolution_ns, is_by_host = device.timer_resolution_ns, not device.tick_ns
+    return Timing(median, interval, samples, resolution_ns, stopped, wall, cold, is_by_host)
 
 
 def student_quantile(tail: float, freedom: int) -> float:

@@ -8,7 +8,14 @@ from clexplore.model.errors import Explanation
 from clexplore.model.presentable import Presentable
 
 DeviceKind = Literal["gpu", "accelerator", "cpu", "simulator"]
-DriverFamily = Literal["nvidia", "amd", "intel", "apple", "pocl", "oclgrind", "other"]
+DriverFamily = Literal["nvidia", "amd", "intel", "apple", "pocl", "rusticl", "oclgrind", "other"]
+_RUNTIME_NAMES = {
+    "pocl": "PoCL",
+    "nvidia": "NVIDIA",
+    "intel": "Intel",
+    "rusticl": "Rusticl",
+    "oclgrind": "Oclgrind",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,6 +45,10 @@ class Device(Presentable):
     max_image3d: tuple[int, ...]
     compute_capability: tuple[int, ...] = ()
     """NVIDIA's (major, minor)."""
+    has_int64: bool = True
+    """Only an embedded profile may lack 64-bit integers."""
+    tick_ns: float = field(default=1.0, compare=False)
+    """The unit of its events' times, measured when it is selected; 0 if they hold no times."""
     runtime: str = field(default="", compare=False)
     """Which worker reaches the device."""
     position: tuple[int, int] = (0, 0)
@@ -54,8 +65,7 @@ class Device(Presentable):
     @property
     def runtime_label(self) -> str:
         """The runtime and its version, short enough for a heading."""
-        names = {"pocl": "PoCL", "nvidia": "NVIDIA", "intel": "Intel", "oclgrind": "Oclgrind"}
-        name = names.get(self.family, self.platform)
+        name = _RUNTIME_NAMES.get(self.family, self.platform)
         version = self.driver.removeprefix(name).strip().split("+")[0].split(" ")[0]
         return f"{name} {'.'.join(version.split('.')[:3])}"
 

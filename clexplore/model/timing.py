@@ -10,6 +10,10 @@ StopReason = Literal["tight", "budget", "cap", "repeat", "dropped"]
 # With fewer samples, even the extremes bracket the median less than 95% of the time.
 FEWEST_FOR_INTERVAL = 6
 _TICKS_TO_TRUST = 20
+BY_HOST = (
+    "This driver's events hold no times, so these are by the wall clock. They include the cost "
+    "of each launch, and queues do not overlap."
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class Timing:
     wall_ns: float = 0.0
     """The median time from enqueue to completion, by the host's clock."""
     cold: bool = False
+    is_by_host: bool = False
+    """The driver's events hold no times, so these are the host's."""
 
     def __repr__(self) -> str:
         launches = wording.count(len(self.samples_ns), "launch", "launches")
@@ -37,6 +43,8 @@ class Timing:
 
     @property
     def warnings(self) -> list[str]:
+        if self.is_by_host:
+            return [BY_HOST]
         found = []
         if self.median_ns < _TICKS_TO_TRUST * self.resolution_ns:
             found.append(
@@ -49,8 +57,8 @@ class Timing:
         if self.wall_ns and (too_long or too_short):
             found.append(
                 f"The driver's event time ({wording.duration(self.median_ns)}) disagrees with the "
-                f"wall clock ({wording.duration(self.wall_ns)}). Its timer may not count "
-                "nanoseconds, or another program is using the device."
+                f"wall clock ({wording.duration(self.wall_ns)}). Another program may be "
+                "using the device."
             )
         return found
 

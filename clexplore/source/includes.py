@@ -8,6 +8,7 @@ import contextlib
 import os
 import re
 import shlex
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -90,8 +91,14 @@ def assemble(
 
 
 def split_build_options(options: str | Iterable[str]) -> tuple[str, ...]:
+    if not isinstance(options, str):
+        return tuple(options)
+    words = shlex.shlex(options, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    if sys.platform == "win32":
+        words.escape = ""  # A backslash is part of a path.
     try:
-        return tuple(shlex.split(options) if isinstance(options, str) else options)
+        return tuple(words)
     except ValueError as error:
         raise BuildError(f"cannot read the build options {options!r}: {error}.") from None
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tree_sitter import Node
 
+from clexplore.model.device import Device
 from clexplore.model.types import (
     SCALARS,
     VECTOR_WIDTHS,
@@ -31,7 +32,9 @@ _Reader = Callable[[Sequence[int]], CType]
 class LayoutProbe:
     """Write `source` after the program, run it, and give its answers to `types`."""
 
-    def __init__(self, live_text: str, spellings: Sequence[str], extensions: Sequence[str]) -> None:
+    def __init__(self, live_text: str, spellings: Sequence[str], device: Device) -> None:
+        extensions = device.extensions
+        self.answer_type = Number("long" if device.has_int64 else "int")
         self._questions: list[str] = []
         self._typedefs: dict[str, tuple[Node, Node]] = {}
         self._tagged: dict[str, Node] = {}
@@ -41,6 +44,7 @@ class LayoutProbe:
             number
             for number in _NUMBERS
             if number == Number("half") or absent.get(number.scalar, "") in ("", *extensions)
+            if device.has_int64 or number.scalar not in ("long", "ulong")
         ]
         self._pragmas = [name for name in absent.values() if name in extensions]
         self._readers = {spelling: self._spelled(spelling) for spelling in spellings}
@@ -62,7 +66,8 @@ class LayoutProbe:
             [
                 *(f"#pragma OPENCL EXTENSION {name} : enable" for name in self._pragmas),
                 f"#define __CLEXPLORE_NUMBER(__x) ({' + '.join(tests)})",
-                f"__kernel void {PROBE_KERNEL}(__global long *__clexplore_answers) {{",
+                f"__kernel void {PROBE_KERNEL}(",
+                f"    __global {self.answer_type.name} *__clexplore_answers) {{",
                 *(f"  __clexplore_answers[{i}] = {q};" for i, q in enumerate(self._questions)),
                 "}",
             ]

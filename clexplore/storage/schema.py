@@ -36,12 +36,12 @@ KEYS: dict[type, str] = {
     Device: """name kind vendor platform family driver version compute_units clock_mhz
         max_work_group_size max_work_item_sizes local_mem_bytes constant_mem_bytes global_mem_bytes
         max_alloc_bytes cache_bytes timer_resolution_ns address_bits non_uniform_groups extensions
-        max_image2d max_image3d compute_capability position""",
+        max_image2d max_image3d compute_capability position has_int64 tick_ns""",
     NDRange: "global_size local_size offset requested_size",
     errors.Explanation: "problem remedies lists_source",
     program.Excerpt: "line text file column",
     program.Diagnostic: "severity message excerpt hint",
-    timing.Timing: "median_ns interval_ns samples_ns resolution_ns stopped wall_ns cold",
+    timing.Timing: "median_ns interval_ns samples_ns resolution_ns stopped wall_ns cold is_by_host",
     timing.Event: "kind name queued_ns submitted_ns start_ns end_ns nbytes",
     timing.Overheads: "build_ns first_launch_ns upload_ns download_ns",
     timing.Work: "bytes flops",

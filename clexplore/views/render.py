@@ -10,6 +10,7 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup, escape
 
+from clexplore.model.consoles import printable
 from clexplore.model.program import Excerpt
 from clexplore.views import blocks, svg
 from clexplore.views.blocks import Block
@@ -83,7 +84,7 @@ def page(content: Iterable[Block]) -> str:
 
 
 def text(content: Iterable[Block]) -> str:
-    return "\n".join(line.rstrip() for block in content for line in _lines(block))
+    return printable("\n".join(line.rstrip() for block in content for line in _lines(block)))
 
 
 def _indented(content: Iterable[Block]) -> list[str]:

@@ -27,8 +27,16 @@ _OWN_NAMES |= {"SOURCE", "INPUTS", "name"}
 
 _OPENING = """\
     # A context owns the memory and the programs; a queue carries commands to one device.
-    devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
-    device = next((device for device in devices if device.name.split() == {words!r}), devices[0])
+    devices = [
+        device
+        for platform in cl.get_platforms()
+        if platform.name.strip() == {platform!r}
+        for device in platform.get_devices(){from_twin}
+        if device.name.split() == {words!r}
+    ]
+    device = devices[0] if devices else cl.create_some_context(interactive=False).devices[0]
+    if not devices:
+        print(f"That device is not here, so this runs on {{device.name}}. PYOPENCL_CTX chooses.")
     context = cl.Context([device])
     profiling = cl.command_queue_properties.PROFILING_ENABLE"""
 _SCRIPT = '''\
@@ -51,7 +59,7 @@ def main():
     kernel.set_args({arguments})
     event = cl.enqueue_nd_range_kernel(queue, kernel, {sizes})
     event.wait()
-    print(f"{kernel} took {{(event.profile.end - event.profile.start) / 1000:.1f}} microseconds")
+    print(f"{kernel} {took}")
 {downloads}
     return {{{outputs}}}
 
@@ -79,11 +87,20 @@ def script(run: Run, data: str | Path | None = None) -> str:
         kernel=launch.signature.name,
         source=string(launch.program.text),
         options=list(launch.program.options),
+        took=took(launch.device, "(event.profile.end - event.profile.start)"),
         arguments=", ".join(arguments),
         sizes=f"{sizes}, global_work_offset={size.offset}" if any(size.offset) else sizes,
         outputs=", ".join(f'"{name}": {arrays.names[memory]}' for name, memory in written.items()),
         **common_parts(launch.device, arrays, downloads, data),
     )
+
+
+def took(device: Device, ticks: str) -> str:
+    """The end of the f-string that tells a time from an expression in the events' unit."""
+    if not device.tick_ns:
+        return "ran, on a driver whose events hold no times"
+    scale = "" if device.tick_ns == 1 else f" * {device.tick_ns:.5g}"
+    return f"took {{{ticks}{scale} / 1000:.1f}} microseconds"
 
 
 class Arrays:
@@ -166,7 +183,11 @@ def common_parts(
     results = section("Results stay on the device until they are copied back.", downloads)
     return {
         "device": plain(device.label),
-        "opening": _OPENING.format(words=device.name.split()),
+        "opening": _OPENING.format(
+            platform=device.platform,
+            from_twin=f"[{device.position[1]}:]" if device.position[1] else "",
+            words=device.name.split(),
+        ),
         "imports": imports,
         "sections": section("The data, laid out as the kernel's types are.", host) + uploads,
         "downloads": results.rstrip("\n"),

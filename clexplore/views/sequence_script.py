@@ -57,7 +57,7 @@ def main():
     for each in queues.values():
         each.finish()
     span = max(each.profile.end for each in launches) - min(each.profile.start for each in launches)
-    print(f"{{len(launches)}} launches took {{span / 1000:.1f}} microseconds")
+    print(f"{{len(launches)}} launches {took}")
 {downloads}
     return {{{outputs}}}
 
@@ -114,6 +114,7 @@ def script(run: Run, schedule: Schedule, data: str | Path | None) -> str:
     downloads = [arrays.download(memory) for memory in dict.fromkeys(run.ends.values())]
     return _SCRIPT.format(
         name=scripts.plain(run.kernel_name),
+        took=scripts.took(run.device, "span"),
         sources="\n\n".join(f"SOURCE_{n} = {scripts.string(p.text)}" for p, n in programs.items()),
         queues=queues,
         first_queue=queues[0],

@@ -2,12 +2,13 @@ import re
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import clexplore
 from clexplore import DeviceError
-from clexplore.engine import discovery, runtimes
+from clexplore.engine import discovery, protocol, runtimes, windows
 from tests.support import device_of, missing, python
 
 DEFAULT = (
@@ -55,6 +56,68 @@ def test_the_environment_sets_the_default(simulator, monkeypatch):
         discovery.select(None)
     monkeypatch.setenv("CLEXPLORE_DEVICE", "simulator")
     assert discovery.select(None) == simulator
+
+
+@pytest.fixture
+def machine(cpu, monkeypatch):
+    """Stands in for a system with an FPGA emulator, an empty platform, a CPU and two cards."""
+    platforms = ["Intel FPGA Emulation", "Clover", "Intel OpenCL", "Vendor 42"]
+    layout = [(0, 0, "accelerator", "emulator"), (2, 0, "cpu", "Xeon")]
+    layout += [(3, 0, "gpu", "Card 3090 a"), (3, 1, "gpu", "Card 3090 b")]
+    found = [
+        replace(cpu, platform=platforms[p], position=(p, d), kind=kind, name=name, runtime="system")
+        for p, d, kind, name in layout
+    ]
+    monkeypatch.setattr(discovery, "_RUNTIMES", ("system",))
+    monkeypatch.setattr(discovery, "_found", {"system": found})
+    monkeypatch.setattr(discovery, "_platforms", {"system": platforms})
+    monkeypatch.setattr(discovery, "build_problem", lambda _: "")
+    monkeypatch.setattr(discovery, "_tick_ns", lambda _: 1.0)
+    return found
+
+
+@pytest.mark.parametrize(
+    "context", ["intel", "0", "2:0", "42", "3:1", "vendor:3090", "3:b,a", ":", "1", "9", "3:7"]
+)
+def test_pyopencl_ctx_names_the_device_that_pyopencl_takes(machine, monkeypatch, context):
+    import pyopencl as cl
+
+    platforms = [
+        SimpleNamespace(
+            name=name, get_devices=lambda p=place: [d for d in machine if d.position[0] == p]
+        )
+        for place, name in enumerate(discovery._platforms["system"])
+    ]
+    monkeypatch.setattr(cl, "get_platforms", lambda: platforms)
+    monkeypatch.setenv("PYOPENCL_CTX", context)
+    try:
+        theirs = cl.choose_devices(interactive=False)[0]
+    except (cl.Error, RuntimeError):
+        with pytest.raises(DeviceError):
+            discovery.select(None)
+    else:
+        assert discovery.select(None) == theirs
+
+
+def test_an_accelerator_ranks_below_a_cpu(machine):
+    assert discovery.select(None).kind == "gpu"
+    del machine[2:]
+    assert discovery.select(None).kind == "cpu"
+    del machine[1:]
+    assert discovery.select(None).kind == "accelerator"
+
+
+def test_rusticl_without_a_device_is_named_with_its_variable(monkeypatch):
+    def request(message, _):
+        return SimpleNamespace(value=["rusticl"] * isinstance(message, protocol.ListPlatforms))
+
+    worker = SimpleNamespace(request=request, stop=lambda: None)
+    monkeypatch.setattr(runtimes, "shared_worker", lambda _: worker)
+    monkeypatch.setattr(discovery, "_RUNTIMES", ("system",))
+    for name in ("_found", "_platforms", "_problems"):
+        monkeypatch.setattr(discovery, name, {})
+    with pytest.raises(DeviceError, match="RUSTICL_ENABLE"):
+        discovery.select(None)
 
 
 def test_a_platform_listed_twice_is_one_and_the_simulator_is_never_taken_for_a_gpu(
@@ -107,7 +170,30 @@ except clexplore.DeviceError as error:
 )
 def test_each_system_has_its_own_line(monkeypatch, system, word):
     monkeypatch.setattr(sys, "platform", system)
+    monkeypatch.setattr(windows, "is_elevated", lambda: False)
     assert word in runtimes.runtime_install_lines()[0]
+
+
+def test_the_lines_keep_the_gpu_in_sight_and_the_runtime_loadable(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "linux")
+    assert runtimes.runtime_install_lines()[-1].endswith("pyopencl ocl-icd-system")
+    monkeypatch.setattr(sys, "platform", "darwin")
+    for (line,) in (runtimes.runtime_install_lines(), runtimes.simulator_install_lines()):
+        assert re.match("conda install .*pyopencl ocl_icd_wrapper_apple", line)
+    monkeypatch.setattr(sys, "platform", "win32")
+    monkeypatch.setattr(windows, "is_elevated", lambda: True)
+    assert "administrator" in runtimes.runtime_install_lines()[-1]
+
+
+def test_a_conda_environment_that_hides_the_drivers_is_noticed(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
+    (tmp_path / "nvidia.icd").touch()
+    (installed := tmp_path / "conda-meta").mkdir()
+    assert not runtimes.is_hidden_by_conda(tmp_path)
+    (installed / "pyopencl-2026.1-py312_0.json").touch()
+    assert runtimes.is_hidden_by_conda(tmp_path) and not runtimes.is_hidden_by_conda(installed)
+    (installed / "ocl-icd-system-1.0.0-1.json").touch()
+    assert not runtimes.is_hidden_by_conda(tmp_path)
 
 
 def test_the_callers_process_loads_neither_opencl_nor_ipython(cpu, tmp_path):

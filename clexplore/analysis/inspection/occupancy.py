@@ -19,13 +19,22 @@ _UNITS = {
     (8, 9): (48, 24, 100),
     (9, 0): (64, 32, 228),
     (10, 0): (64, 32, 228),
+    (10, 1): (48, 24, 228),
+    (10, 3): (64, 32, 228),
+    (11, 0): (48, 24, 228),
     (12, 0): (48, 24, 100),
+    (12, 1): (48, 24, 100),
 }
-_SCHEDULERS, _REGISTERS_OF_SCHEDULER = 4, 16384
+_REGISTERS = 65536
 
 
 def _round_up(value: int, step: int) -> int:
     return -(-value // step) * step
+
+
+def _warps_by_registers(registers: int, schedulers: int) -> int:
+    # A warp takes its registers 256 at a time, all from the file of one scheduler.
+    return _REGISTERS // schedulers // _round_up(max(registers, 1) * WARP, 256) * schedulers
 
 
 def occupancy(
@@ -36,8 +45,10 @@ def occupancy(
         return None
     most_warps, most_groups, local_kib = _UNITS[capability[0], capability[1]]
     warps = _round_up(group_size, WARP) // WARP
-    # A warp takes its registers 256 at a time, all from the file of one scheduler.
-    fitting = _REGISTERS_OF_SCHEDULER // _round_up(max(registers, 1) * WARP, 256) * _SCHEDULERS
+    fitting = _warps_by_registers(registers, 4)
+    if capability == (6, 0) and fitting >= warps:
+        # It has two schedulers, but refuses a group that the other Pascals could not hold.
+        fitting = _warps_by_registers(registers, 2)
     allowed = {
         "work-items": most_warps // warps,
         "registers": fitting // warps,

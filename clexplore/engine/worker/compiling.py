@@ -1,5 +1,6 @@
 """Compiles programs and reads their kernels' signatures."""
 
+import contextlib
 import os
 import time
 from dataclasses import dataclass
@@ -30,10 +31,16 @@ class LoadedProgram:
 def load(connection: Connection, code: Code, binary: bytes | None = None) -> LoadedProgram:
     started = time.perf_counter_ns()
     ask_names = not os.environ.get("CLEXPLORE_NO_ARGUMENT_INFO")
-    handle, built, log = _compile(connection, code, binary, ask_names)
+    built = False
+    if binary is not None:
+        # A driver may refuse even its own binary, which says nothing about the source.
+        with contextlib.suppress(cl.Error):
+            handle, built, log = _compile(connection, code, binary, ask_names)
+    if not built:
+        handle, built, log = _compile(connection, code, None, ask_names)
     if not built and ask_names and quirks.retry_without_argument_info(connection.device, log):
         ask_names = False
-        handle, built, log = _compile(connection, code, binary, ask_names)
+        handle, built, log = _compile(connection, code, None, ask_names)
     if not built:
         return LoadedProgram(handle, {}, Compiled(log, None, 0))
     has_kernels = handle.get_info(cl.program_info.NUM_KERNELS)

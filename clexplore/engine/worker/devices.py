@@ -1,24 +1,29 @@
 """Describes the devices that this process can see."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from clexplore.engine.worker import quirks
+from clexplore.engine.worker.timers import Timer, calibrate
 from clexplore.model.device import Device
 from clexplore.model.types import Array
 
 _PIN_FROM_BYTES = 2**16
 
 
-def list_devices() -> list[Device]:
+def list_platforms() -> list[cl.Platform]:
     try:
-        platforms = cl.get_platforms()
+        return list(cl.get_platforms())
     except cl.Error:  # The loader's way to say that there are none.
         return []
+
+
+def list_devices() -> list[Device]:
     found = []
-    for platform_index, platform in enumerate(platforms):
+    for platform_index, platform in enumerate(list_platforms()):
         try:
             devices = platform.get_devices()
         except cl.Error:
@@ -59,6 +64,7 @@ def describe(device: cl.Device, position: tuple[int, int]) -> Device:
         if images
         else (),
         compute_capability=capability,
+        has_int64=device.profile.strip() == "FULL_PROFILE" or "cles_khr_int64" in extensions,
         position=position,
     )
 
@@ -71,6 +77,10 @@ class Connection:
         self.device = describe(self.handle, position)
         self.context = cl.Context([self.handle])
         self._queues: dict[int, cl.CommandQueue] = {}
+
+    @cached_property
+    def timer(self) -> Timer:
+        return Timer(calibrate(self.context, self.handle))
 
     def host_array(self, nbytes: int) -> Array:
         """For many transfers. A GPU reaches pinned memory far faster, and while it computes."""

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import signal
 import sys
 import tempfile
 import threading
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from multiprocessing import connection as connections
 from pathlib import Path
 
+from clexplore.engine import windows
 from clexplore.engine.protocol import END_OF_OUTPUT
 from clexplore.engine.shared import file_prefix
 
@@ -20,6 +22,7 @@ _libc = ctypes.cdll.ucrtbase if sys.platform == "win32" else ctypes.CDLL(None)
 def main(handle: int, parent: int) -> None:
     threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
     if sys.platform == "win32":
+        windows.crash_silently()
         connection = connections.PipeConnection(handle)
     else:
         import resource
@@ -47,6 +50,11 @@ def main(handle: int, parent: int) -> None:
 
 
 def _exit_with_parent(parent: int) -> None:
+    if sys.platform == "win32":
+        # A thread that is blocked on stdin holds a lock that a DLL takes as it loads.
+        with contextlib.suppress(OSError):  # It has gone already.
+            windows.wait_for_exit(parent)
+        os.kill(os.getpid(), signal.SIGTERM)  # Unlike _exit, this waits for no driver to unload.
     # PR_SET_PDEATHSIG would not do: it fires when the thread that started this process ends.
     os.read(0, 1)
     with contextlib.suppress(OSError):

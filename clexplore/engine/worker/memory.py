@@ -6,7 +6,6 @@ import sys
 from abc import ABC, abstractmethod
 from collections import Counter
 from functools import cache, cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,11 @@ import pyopencl as cl
 
 from clexplore.engine.copying import same_bytes
 from clexplore.engine.protocol import MemoryRef, Overrun, Segment
-from clexplore.engine.shared import attach
+from clexplore.engine.shared import attach, open_shared
 from clexplore.engine.spares import Spares
-from clexplore.engine.worker import quirks
 from clexplore.engine.worker.devices import Connection
-from clexplore.engine.worker.transfers import Stamps, bus_of
+from clexplore.engine.worker.timers import Stamps
+from clexplore.engine.worker.transfers import bus_of
 from clexplore.model.types import Array
 
 GUARD_BYTES = 2**16
@@ -73,7 +72,7 @@ class DeviceMemory(ABC):
         """What a step uploads, kept at hand for every replay."""
         if segment not in self._staged:
             array = self._staged[segment] = self._connection.host_array(segment.nbytes)
-            with Path(segment.path).open("rb") as file:
+            with open_shared(segment) as file:
                 file.seek(segment.offset)
                 file.readinto(array.data)
         return self._staged[segment]
@@ -204,7 +203,7 @@ class Image(DeviceMemory):
         self.handle = cl.create_image(connection.context, flags, pixel, shape=size)
 
     def _copy(self, into: Any, source: Any) -> Stamps:
-        return quirks.stamps(self.copy(self.queue, into, source, None))
+        return self._connection.timer.timed(lambda: self.copy(self.queue, into, source, None))
 
     def upload(self) -> Stamps | None:
         zeros = np.zeros(self.nbytes, np.uint8)

@@ -44,6 +44,7 @@ class Player:
         self.connection, self._memories, self._send = connection, memories, send
         self._commands, self._frees, self._kernels = script.commands, script.frees, kernels
         self._queues = {n: connection.queue(n) for n in {c.queue for c in script.commands}}
+        self._timer = connection.timer
         self._values: dict[Call, list[Any]] = {}
         self._is_set_for: dict[cl.Kernel, Call] = {}
         self._pending: deque[tuple[int, cl.Event]] = deque()
@@ -73,6 +74,7 @@ class Player:
         for index, command in enumerate(commands, start):
             if index in self._frees:
                 self._free(self._frees[index])
+            enqueued_ns = 0 if self._timer.tick_ns else time.perf_counter_ns()
             event = self._enqueue(command, order.before(command) if order else None)
             self._pending.append((index, event))
             if order:
@@ -80,6 +82,8 @@ class Player:
                 self._queues[command.queue].flush()  # Or another queue could wait for ever.
             if command.kind == "download":
                 event.wait()
+            if not self._timer.tick_ns:
+                self._retire(1, stamps, enqueued_ns)
             if len(self._pending) > _MOST_PENDING:
                 self._retire(_MOST_PENDING // 2, stamps)
         for queue in self._queues.values():
@@ -96,9 +100,9 @@ class Player:
         for place in places:
             self._memories.free(place)
 
-    def _retire(self, count: int, stamps: list[tuple[int, ...]]) -> None:
+    def _retire(self, count: int, stamps: list[tuple[int, ...]], enqueued_ns: int = 0) -> None:
         for _ in range(count):
-            stamps.append(quirks.stamps(self._pending[0][1]))
+            stamps.append(self._timer.stamps(self._pending[0][1], enqueued_ns))
             self._pending.popleft()
 
     def _value(self, argument: int | bytes | LocalMemory | Sampler | None) -> Any:

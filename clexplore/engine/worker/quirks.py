@@ -11,6 +11,7 @@ from clexplore.model.device import Device, DeviceKind, DriverFamily
 _FAMILIES: dict[str, DriverFamily] = {
     "oclgrind": "oclgrind",
     "portable computing": "pocl",
+    "rusticl": "rusticl",
     "nvidia": "nvidia",
     "intel": "intel",
     "amd": "amd",

@@ -15,7 +15,7 @@ import pyopencl as cl
 from clexplore.engine import protocol
 from clexplore.engine.protocol import span_ns
 from clexplore.engine.worker import compiling, quirks
-from clexplore.engine.worker.devices import Connection, list_devices
+from clexplore.engine.worker.devices import Connection, list_devices, list_platforms
 from clexplore.engine.worker.memory import DeviceMemory, GuardedBuffer, Image
 from clexplore.engine.worker.playing import Player
 from clexplore.model.timing import Event
@@ -54,6 +54,10 @@ class Server:
         match request:
             case protocol.ListDevices():
                 return list_devices()
+            case protocol.ListPlatforms():
+                return [platform.name.strip() for platform in list_platforms()]
+            case protocol.Calibrate(position):
+                return self._connect(position).timer.tick_ns
             case protocol.Compile(code, binary):
                 if not self._memories:
                     self._trim_programs(_PROGRAMS_AT_REST)

@@ -9,9 +9,8 @@ import pyopencl as cl
 from clexplore.engine.copying import copy_bytes, copying_threads, same_bytes
 from clexplore.engine.worker import quirks
 from clexplore.engine.worker.devices import Connection
+from clexplore.engine.worker.timers import Stamps
 from clexplore.model.types import Array
-
-Stamps = tuple[int, int, int, int]
 
 _CHUNK_BYTES = 2**24
 _STAGE_FROM_BYTES = 2**22
@@ -28,6 +27,7 @@ class Bus:
 
     def __init__(self, connection: Connection) -> None:
         self._connection, self._queue = connection, connection.queue()
+        self._timer = connection.timer
         self._is_staged = quirks.is_across_a_bus(connection.handle) and copying_threads() > 1
 
     @cached_property
@@ -39,7 +39,7 @@ class Bus:
 
     def upload(self, buffer: cl.Buffer, data: Array) -> Stamps:
         if not self.stages(len(data)):
-            return quirks.stamps(cl.enqueue_copy(self._queue, buffer, data))
+            return self._timer.timed(lambda: cl.enqueue_copy(self._queue, buffer, data))
         chunks, events = self._chunks, list[cl.Event]()
         self._queue.finish()
         started = time.perf_counter_ns()
@@ -54,12 +54,12 @@ class Bus:
             self._queue.flush()
         events[-1].wait()
         # The copies on the host are part of the transfer, though no event covers them.
-        took, end = time.perf_counter_ns() - started, quirks.stamps(events[-1])[3]
+        took, end = time.perf_counter_ns() - started, self._timer.stamps(events[-1], started)[3]
         return end - took, end - took, end - took, end
 
     def download(self, into: Array, buffer: cl.Buffer) -> Stamps:
         if not self.stages(len(into)):
-            return quirks.stamps(cl.enqueue_copy(self._queue, into, buffer))
+            return self._timer.timed(lambda: cl.enqueue_copy(self._queue, into, buffer))
         chunks, events = self._chunks, list[cl.Event]()
         parts = [into[start : start + _CHUNK_BYTES] for start in range(0, len(into), _CHUNK_BYTES)]
         self._queue.finish()
@@ -74,7 +74,7 @@ class Bus:
             if index:
                 events[index - 1].wait()
                 copy_bytes(parts[index - 1], chunks[(index - 1) % 2][: len(parts[index - 1])])
-        first = quirks.stamps(events[0])
+        first = self._timer.stamps(events[0], started)
         return first[0], first[1], first[2], first[2] + time.perf_counter_ns() - started
 
     def holds(self, buffer: cl.Buffer, expected: Array | None) -> bool:

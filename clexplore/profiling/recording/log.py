@@ -18,10 +18,12 @@ from clexplore.model.program import Excerpt
 from clexplore.model.timing import EventKind
 from clexplore.model.trace import Activity, Trace
 from clexplore.profiling.recording.origins import Origin, excerpt
-from clexplore.profiling.recording.queues import Lane, handle_of, new_lane
+from clexplore.profiling.recording.queues import Lane, calibrated, handle_of, new_lane
 
 PATIENCE_S = 10.0
 _READ_EVERY = 64
+# No real clock reads so little. Such a step keeps its place, at the time when it was enqueued.
+_DUMMIES_BELOW = 4
 _STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
 _QUEUED, _START, _END = cl.profiling_info.QUEUED, cl.profiling_info.START, cl.profiling_info.END
 
@@ -39,13 +41,14 @@ class Log:
         self.places: dict[Hashable, int] = {}
         self.lanes: list[Lane] = []
         self.untimed: Counter[str] = Counter()
-        """By cause: `unprofiled`, `failed` or `unfinished`."""
+        """By cause: `unprofiled`, `failed`, `unfinished` or `timeless`."""
         self._lane_of: dict[int, Lane] = {}
         self._devices: dict[int, Device] = {}
         self._excerpts: dict[Origin, Excerpt] = {}
         self._threads: dict[int, int] = {}
         self._gates: list[Any] = []
-        self._offsets: dict[int, int] = {}
+        self._meetings: dict[int, tuple[int, int]] = {}
+        """For each clock, one moment by the host and by the device."""
         # Three numbers for each step: its activity, start and end. The activity is inverted once
         # the times are a device's.
         self._rows = array("q")
@@ -138,9 +141,13 @@ class Log:
             return
         # A command is stamped as queued just after the host read its own clock. The pair that
         # lies closest together says best how far the two clocks are apart.
-        offset = rows[at + 1] - (queued if 0 < queued <= start else start)
-        if offset > self._offsets.get(lane.clock, offset - 1):
-            self._offsets[lane.clock] = offset
+        host, device = rows[at + 1], queued if 0 < queued <= start else start
+        best = self._meetings.get(lane.clock)
+        if best is None or host - device > best[0] - best[1]:
+            self._meetings[lane.clock] = host, device
+        if end < _DUMMIES_BELOW:
+            self.untimed["timeless"] += 1
+            return
         rows[at], rows[at + 1], rows[at + 2] = ~rows[at], start, end
 
     def drain(self, should_wait: bool) -> None:
@@ -175,7 +182,13 @@ class Log:
             self._rows = array("q")
         is_devices = rows[:, 0] < 0
         which = np.where(is_devices, ~rows[:, 0], rows[:, 0]).astype(np.int32)
-        offsets = [self._offsets.get(lane.clock, 0) for lane in self.lanes]
-        shifts = np.array([offsets[a.queue] if a.queue >= 0 else 0 for a in activities], np.int64)
-        shift = shifts[which] * is_devices - zero_ns
-        return Trace(activities, which, rows[:, 1] + shift, rows[:, 2] + shift)
+        times, queues = rows[:, 1:], np.array([each.queue for each in activities], np.int32)[which]
+        for lane in self.lanes:
+            lane.device = calibrated(lane)
+            host, device = self._meetings.get(lane.clock, (0, 0))
+            its = is_devices & (queues == lane.number)
+            since_ns = np.rint((times[its] - device) * lane.device.tick_ns)
+            times[its] = host + since_ns.astype(np.int64)
+            if not lane.device.tick_ns and its.any():
+                self.untimed["timeless"] += int(its.sum())
+        return Trace(activities, which, times[:, 0] - zero_ns, times[:, 1] - zero_ns)

@@ -3,18 +3,20 @@
 import contextlib
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyopencl as cl
 from pyopencl import CommandQueue
 
 from clexplore.engine.worker.devices import describe
+from clexplore.engine.worker.timers import calibrate
 from clexplore.model.device import Device
 
 _PROFILING = cl.command_queue_properties.PROFILING_ENABLE
 _OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 handle_of: Callable[[Any], int] = vars(CommandQueue)["int_ptr"].fget
+_ticks_ns: dict[Device, float] = {}
 
 
 def with_profiling(properties: Any) -> Any:
@@ -40,6 +42,8 @@ class Lane:
     shares_memory: bool
     """With the host, so that no transfer crosses a bus."""
     twin: "Twin | None"
+    owners: tuple[Any, Any] | None
+    """Its context and its device, until the recording ends."""
     pending: deque[tuple[int, Any]] = field(default_factory=deque)
     """Rows of the log whose events have not been read yet."""
 
@@ -57,8 +61,18 @@ def new_lane(queue: Any, number: int, devices: dict[int, Device]) -> Lane:
     # A twin would put an out-of-order queue in order, which can deadlock.
     needs_twin = not queue.properties & (_PROFILING | _OUT_OF_ORDER)
     twin, is_in_order = Twin(queue) if needs_twin else None, not queue.properties & _OUT_OF_ORDER
-    context = queue.context.int_ptr
-    return Lane(number, device, handle.int_ptr, context, is_in_order, shares_memory, twin)
+    context, owners = queue.context.int_ptr, (queue.context, handle)
+    return Lane(number, device, handle.int_ptr, context, is_in_order, shares_memory, twin, owners)
+
+
+def calibrated(lane: Lane) -> Device:
+    """Its device, with the unit of its events. Call it without the hooks, which would record it."""
+    owners, lane.owners = lane.owners, None
+    if owners and lane.device not in _ticks_ns:
+        # The program may have left the device busy for ever, or its context broken.
+        with contextlib.suppress(TimeoutError, cl.Error):
+            _ticks_ns[lane.device] = calibrate(*owners, patience_s=0.2)
+    return replace(lane.device, tick_ns=_ticks_ns.get(lane.device, 1.0))
 
 
 class Twin:

@@ -32,6 +32,7 @@ _SLOW_ENQUEUE_NS = 10**6
 _UNTIMED = {
     "unprofiled": "their queue was made earlier without profiling. Make it inside the profile, "
     "or with PROFILING_ENABLE",
+    "timeless": "this driver's events hold no times. Repeat a launch to time it by the wall clock",
     "failed": "they failed on the device",
     "unfinished": "they had not finished when the recording ended. Wait for them inside it",
 }

@@ -49,7 +49,17 @@ CYCLES = Clock("the CPU's cycle counter", "$ticks = __builtin_readcyclecounter()
 CYCLES_AND_CORE = Clock(CYCLES.name, CYCLES.read, "__builtin_ia32_rdtscp(&$unit); $unit &= 4095;")
 # ARM lets user code read this timer, but not the cycle counter.
 ARM_TIMER = Clock("the CPU's timer", '$ticks = __builtin_arm_rsr64("cntvct_el0");')
-KHRONOS = Clock("the device's clock", "$ticks = clock_read_device();", standard="-cl-std=CL3.0")
+# The extension promises only one scope of three, and the narrower clocks differ between groups.
+# Intel's CPU runtime has the device's, but defines none of the macros.
+_READ_DEVICE_CLOCK = """
+#if defined(__opencl_c_kernel_clock_scope_work_group) \\
+    || defined(__opencl_c_kernel_clock_scope_sub_group)
+#ifndef __opencl_c_kernel_clock_scope_device
+#error no clock spans the device
+#endif
+#endif
+$ticks = clock_read_device();"""
+KHRONOS = Clock("the device's clock", _READ_DEVICE_CLOCK, standard="-cl-std=CL3.0")
 
 
 def spin_source(clock: Clock) -> str:

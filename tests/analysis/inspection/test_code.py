@@ -77,6 +77,13 @@ def test_each_kernel_has_its_own_figures_in_nvidias_log():
         ((9, 0), 32, 16, 0, 32, "group slots", 0.5),
         ((9, 0), 128, 16, 48 * 1024, 4, "local memory", 0.25),
         ((8, 6), 1024, 16, 0, 1, "work-items", 2 / 3),
+        ((6, 0), 32, 88, 0, 22, "registers", 22 / 64),
+        ((6, 1), 32, 88, 0, 20, "registers", 20 / 64),
+        ((6, 0), 704, 88, 0, 0, "registers", 0),
+        ((10, 1), 32, 16, 0, 24, "group slots", 0.5),
+        ((10, 3), 1024, 16, 0, 2, "work-items", 1),
+        ((11, 0), 128, 16, 48 * 1024, 4, "local memory", 1 / 3),
+        ((12, 1), 128, 16, 48 * 1024, 2, "local memory", 1 / 6),
         ((7, 5), 100, 255, 0, 2, "registers", 0.25),
     ],
 )
