@@ -55,6 +55,22 @@ def losses(values: Array, dtype: np.dtype[Any]) -> Array:
         return np.asarray((converted.astype(values.dtype) != values) | is_beyond)
 
 
+def without_objects(array: Array) -> Array:
+    """An array of Python objects as numbers; or as text, if it holds other things."""
+    if not array.dtype.hasobject:
+        return array
+    if array.dtype.names:
+        fields = {name: without_objects(array[name]) for name in array.dtype.names}
+        layout = [(name, each.dtype, each.shape[array.ndim :]) for name, each in fields.items()]
+        return np.asarray(np.rec.fromarrays(list(fields.values()), layout, array.shape))
+    if not all(isinstance(item, int | float | complex | np.number) for item in array.flat):
+        return np.array([str(item) for item in array.flat]).reshape(array.shape)
+    numbers = np.array(array.tolist())
+    if numbers.dtype.hasobject:  # It has integers beyond 64 bits.
+        return array.astype(float)
+    return numbers
+
+
 def _from_objects(values: Array, dtype: np.dtype[Any], type_name: str) -> Array:
     """NumPy keeps integers beyond 64 bits, and anything that is no number, as objects."""
     for index, value in np.ndenumerate(values):

@@ -210,7 +210,8 @@ def unpack(after: Array, before: Array, original: Array, ctype: CType) -> Array:
     if after.dtype == original.dtype and after.shape == original.shape:
         return after
     result = np.array(original, order="C")
-    _merge(result, after, before, ctype)
+    if not original.dtype.hasobject or after.tobytes() != before.tobytes():
+        _merge(result, after, before, ctype)
     return result
 
 

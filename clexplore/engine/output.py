@@ -2,6 +2,7 @@
 
 import os
 import queue
+import re
 import threading
 from dataclasses import dataclass
 from typing import IO
@@ -16,6 +17,12 @@ KEPT_BYTES = 10**6
 class Printed:
     text: str = ""
     lines_left_out: int = 0
+
+    @classmethod
+    def of(cls, whole: str) -> "Printed":
+        """The reverse of `str`, since results and saved files hold only that."""
+        last = re.search(r"… ([\d,]+) more lines? left out\n\Z", whole)
+        return cls(whole[: last.start()], int(last[1].replace(",", ""))) if last else cls(whole)
 
     def __add__(self, later: "Printed") -> "Printed":
         """Whole lines of both, up to the limit."""

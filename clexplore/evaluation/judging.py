@@ -25,6 +25,7 @@ from clexplore.planning.resolver import Configuration, Prepared
 class Judge:
     def __init__(self) -> None:
         # Most configurations give the very same outputs, which need converting and checking once.
+        # Equal arrays arrive as one object, which is held here, so identity stands for value.
         self._latest: dict[object, tuple[tuple[Any, ...], Any]] = {}
 
     def right_values(self, configuration: Configuration, prepared: Prepared) -> list[Any]:
@@ -86,8 +87,10 @@ class Judge:
             return found[1] if found else None
 
         def compute() -> Verification:
-            evidence = reruns.evidence(name)
-            return verify(name, got, right, before, sent.dtype, *tolerances, evidence, unwritten)
+            evidence, is_read = reruns.evidence(name), not bound.parameter.write_only
+            return verify(
+                name, got, right, before, sent.dtype, *tolerances, evidence, unwritten, is_read
+            )
 
         return self._once(index, (got, right, *tolerances), compute)
 

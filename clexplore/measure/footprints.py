@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
+from clexplore.binding.numbers import without_objects
 from clexplore.binding.packing import components
 from clexplore.model.footprint import Footprint, Sketch
 from clexplore.model.launch import Memory, Value
@@ -57,7 +58,7 @@ def final_arrays(run: Run) -> dict[str, Array]:
 
 def numbers_of(array: Array) -> Array:
     """All its numbers in a row."""
-    array = np.asarray(array)
+    array = without_objects(np.asarray(array))
     if array.dtype.names:
         array = structured_to_unstructured(array)
     if array.dtype.kind not in "biufc":

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from clexplore.binding.numbers import Misfit
+from clexplore.binding.numbers import Misfit, without_objects
 from clexplore.binding.packing import components, to_array
 from clexplore.binding.poison import alike
 from clexplore.measure.deviation import CHUNK, FEW_ULPS, Deviation, ulp
@@ -43,12 +43,15 @@ def verify(
     atol: float | None = None,
     evidence: Evidence | None = None,
     unwritten: Callable[[], Array | None] | None = None,
+    is_read: bool = False,
 ) -> Verification:
     """`before` is the output as the launch found it. With no tolerance, only rounding may differ.
 
     `unwritten` finds the elements that the kernel never wrote, where their values cannot tell.
+    If the output `is_read` too, those may only have been written back, as by `+= 0`.
     """
-    wanted, before = _fitted(name, expected, got), before.reshape(got.shape)
+    got, before = without_objects(got), without_objects(before).reshape(got.shape)
+    wanted = _fitted(name, expected, got)
     found = _compared(got, wanted, device_dtype, rtol, atol, evidence or Evidence())
     unwritten = unwritten and cache(unwritten)
     if rtol is None and atol is None and found.largest and _is_same(got, before):
@@ -91,7 +94,7 @@ def verify(
         never = unwritten() if unwritten else None
         left = None if never is None else int(np.count_nonzero(never & wrong))
         only_unwritten = left in (None, count)
-        message += _unchanged_text(count, left, differences[0].got)
+        message += _unchanged_text(count, left, differences[0].got, is_read)
     elif found.largest:
         message += _nearness(found)
     return Verification(
@@ -233,11 +236,12 @@ def _first_few(wrong: Array) -> list[tuple[int, ...]]:
     return [tuple(map(int, np.unravel_index(index, wrong.shape))) for index in flat]
 
 
-def _unchanged_text(count: int, unwritten: int | None, value: str) -> str:
+def _unchanged_text(count: int, unwritten: int | None, value: str, is_read: bool) -> str:
     if unwritten is None:
         return " The kernel left " + ("it as it was." if count == 1 else "them as they were.")
     if unwritten == count:
-        return f" The kernel never wrote {'it' if count == 1 else 'them'}."
+        or_back = ", or wrote back what it read" if is_read else ""
+        return f" The kernel never wrote {'it' if count == 1 else 'them'}{or_back}."
     if not unwritten:
         return f" The kernel did write there, but it wrote {value}."
     return f" The kernel never wrote {unwritten:,} of them, and wrote {value} to the rest."
@@ -260,6 +264,8 @@ def _fitted(name: str, expected: Any, got: Array) -> Array:
     option = spell("expect", name=name)
     try:
         wanted = to_array(expected)
+        if (numbers := without_objects(wanted)).dtype.kind != "U":
+            wanted = numbers
     except Misfit as misfit:
         raise OptionError(f"{option}: {misfit}") from None
     if wanted.dtype.kind == "c" and got.dtype.kind != "c" and got.size == 2 * wanted.size:

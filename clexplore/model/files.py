@@ -29,7 +29,10 @@ def full_path(path: str | Path) -> Path:
 
 def write_atomically(path: str | Path, content: str | bytes) -> None:
     """Keeps a file's mode, and writes through links and pipes. Raises OptionError if it cannot."""
-    target, data = full_path(path), content.encode() if isinstance(content, str) else content
+    target, data = (
+        full_path(path),
+        content.encode(errors="replace") if isinstance(content, str) else content,
+    )
     try:
         old = target.stat() if target.exists() else None
         if old and not stat.S_ISREG(old.st_mode):
@@ -38,9 +41,9 @@ def write_atomically(path: str | Path, content: str | bytes) -> None:
             raise PermissionError(errno.EACCES, "it is read-only")
         else:
             _replace(Path(os.path.realpath(target)), data, old)
-    except OSError as error:
+    except (OSError, UnicodeError) as error:
         raise OptionError(
-            f"cannot write {path}: {error.strerror}.",
+            f"cannot write {path}: {getattr(error, 'strerror', error)}.",
             "Choose a file that you may write, in a folder that exists and has room.",
         ) from None
 

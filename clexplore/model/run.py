@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from clexplore.model import wording
 from clexplore.model.check import Check, Watch
 from clexplore.model.comparison import Comparison
 from clexplore.model.device import Device
+from clexplore.model.errors import MissingOutput
 from clexplore.model.findings import Finding, Verification
 from clexplore.model.footprint import Footprint
 from clexplore.model.inspections import Inspected
@@ -28,18 +30,29 @@ class Outputs(dict[str, Array]):
     """The arrays that a launch made or changed. An unchanged one can still be looked up."""
 
     def __init__(
-        self, arrays: Any = (), unchanged: Mapping[str, Callable[[], Array]] | None = None
+        self,
+        arrays: Any = (),
+        unchanged: Mapping[str, Callable[[], Array]] | None = None,
+        is_loaded: bool = False,
     ) -> None:
         super().__init__(arrays)
-        self.unchanged = unchanged or {}
+        self.unchanged, self.is_loaded = unchanged or {}, is_loaded
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The way back to an unchanged array leads through the user's own objects.
         unchanged = {name: partial(np.asarray, get()) for name, get in self.unchanged.items()}
-        return Outputs, (dict(self), unchanged)
+        return Outputs, (dict(self), unchanged, self.is_loaded)
 
     def __missing__(self, name: str) -> Array:
-        return self.unchanged[name]().copy()
+        if name in self.unchanged:
+            return self.unchanged[name]().copy()
+        names = [*self, *self.unchanged]
+        remedies = [f"It has {wording.listing(names)}."] if names else []
+        if self.is_loaded:
+            remedies.append("To keep the arrays, save with outputs=True, or with --outputs.")
+        elif not names:
+            remedies.append("Its report says why no launch gave any.")
+        raise MissingOutput(f"this result has no array {name!r}.", *remedies)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -14,7 +14,7 @@ from clexplore.binding.arguments import Binder, Bound, NewArray
 from clexplore.engine import discovery, programs
 from clexplore.model import wording
 from clexplore.model.device import Device
-from clexplore.model.errors import Error, OptionError
+from clexplore.model.errors import BuildError, Error, OptionError
 from clexplore.model.formula import Formula, names_in
 from clexplore.model.launch import Launch, Memory
 from clexplore.model.legality import GroupRules, check_extent, check_launch
@@ -105,6 +105,7 @@ class Configuration:
         self.pad = bool(point.get(PADDED, self.plan.pad))
         self._notes: list[str] = []
         self.is_new_build = False
+        self._build_error: BuildError | None = None
         self._scope = Scope(self.plan, point, resolver.memo)
 
     @property
@@ -123,8 +124,14 @@ class Configuration:
 
     def build(self) -> Build:
         def compute() -> Build:
+            if self._build_error:
+                raise self._build_error.extend()
             self.is_new_build = programs.remembered(self.device, self.program()) is None
-            return programs.build(self.device, self.program())
+            try:
+                return programs.build(self.device, self.program())
+            except BuildError as error:
+                self._build_error = error.extend()  # Whatever asks next need not build again.
+                raise
 
         return self._scope.once("the build", compute)
 

@@ -147,7 +147,7 @@ class Scope:
                 inputs[name] = value
         if given in self._memo and _same_inputs(self._memo[given][0], inputs):
             return self._memo[given][1]
-        self._memo.pop(given, None)
+        is_again = self._memo.pop(given, None) is not None
         try:
             result = _compute_untouched(given, inputs) if first else given.compute(inputs)
         except Error:
@@ -156,6 +156,9 @@ class Scope:
             if first and isinstance(error, AssertionError) and given in self.plan.conditions:
                 return error  # A condition may be written with np.testing.
             raise self._explain(given, error) from None
+        if is_again and isinstance(result, np.ndarray):
+            # A function may fill one array anew each time, and caches tell arrays by identity.
+            result = result.view()
         self._memo[given] = (inputs, result)
         return result
 
@@ -217,8 +220,13 @@ def _compute_untouched(formula: Formula, inputs: dict[str, Any]) -> Any:
 
 def _same_inputs(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
     def same(one: Any, other: Any) -> bool:
-        is_plain = type(one) is type(other) and isinstance(one, numbers.Number | str)
-        return one is other or (is_plain and one == other)
+        if one is other or type(one) is not type(other):
+            return one is other
+        if isinstance(one, tuple):
+            return len(one) == len(other) and all(map(same, one, other))
+        if isinstance(one, float | complex | np.inexact):
+            return repr(one) == repr(other) and bool(one == other)  # 0.0 is not -0.0.
+        return isinstance(one, numbers.Number | str) and bool(one == other)
 
     return first.keys() == second.keys() and all(same(first[k], second[k]) for k in first)
 

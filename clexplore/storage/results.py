@@ -14,6 +14,7 @@ import cattrs
 import numpy as np
 
 import clexplore
+from clexplore.binding.numbers import without_objects
 from clexplore.measure.footprints import footprint
 from clexplore.model.errors import OptionError
 from clexplore.model.files import full_path, write_atomically
@@ -39,7 +40,7 @@ _NOT_FINITE = ("inf", "-inf", "nan")
 
 
 def _array_text(array: Array) -> str:
-    np.save(file := io.BytesIO(), array, allow_pickle=False)
+    np.save(file := io.BytesIO(), without_objects(array), allow_pickle=False)
     return base64.b64encode(zlib.compress(file.getvalue(), 3)).decode()
 
 
@@ -89,7 +90,8 @@ def _converter() -> cattrs.Converter:
         Outputs, lambda outputs: {name: _array_text(array) for name, array in outputs.items()}
     )
     converter.register_structure_hook(
-        Outputs, lambda texts, _: Outputs({name: _array(text) for name, text in texts.items()})
+        Outputs,
+        lambda texts, _: Outputs({n: _array(text) for n, text in texts.items()}, is_loaded=True),
     )
     # A record that the schema lacks is an error, not a guess.
     converter.register_unstructure_hook_func(dataclasses.is_dataclass, partial(_written, converter))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
+from clexplore.binding.numbers import without_objects
 from clexplore.binding.packing import components
 from clexplore.model import wording
 from clexplore.model.types import Array
@@ -18,6 +19,9 @@ _ODD_LABEL = "NaN or infinite"
 
 def shown(name: str, array: Array) -> Block:
     title = f"{name}: {'records' if array.dtype.names else array.dtype}, shape {array.shape}"
+    array = without_objects(array)
+    if array.dtype.kind == "U":
+        return Section(title, [Table([""], [[text] for text in array.flat[:_TABLE_ROWS]])])
     if array.dtype.names:
         records = array.reshape(-1)[:_TABLE_ROWS]
         rows = [[str(i), *map(str, record.tolist())] for i, record in enumerate(records)]

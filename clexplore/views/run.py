@@ -1,9 +1,9 @@
 """The report under a cell that launched once."""
 
-import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 
+from clexplore.engine.output import Printed
 from clexplore.model import wording
 from clexplore.model.findings import Verification
 from clexplore.model.program import Diagnostic
@@ -205,9 +205,8 @@ def compiler_warnings(warnings: Iterable[Diagnostic]) -> Iterator[Block]:
 
 def first_lines(printed: str) -> str:
     """As much of a kernel's text as is worth showing, and how much more there was."""
-    trailer = re.search(r"… ([\d,]+) more lines? left out\n\Z", printed)
-    lines = printed[: trailer.start() if trailer else None].splitlines()
+    whole = Printed.of(printed)
+    lines = whole.text.splitlines()
     kept = "\n".join(lines[:_PRINTED_LINES])[:_PRINTED_CHARACTERS]
-    left_out = max(len(lines) - kept.count("\n") - 1, 0)
-    left_out += int(trailer[1].replace(",", "")) if trailer else 0
+    left_out = max(len(lines) - kept.count("\n") - 1, 0) + whole.lines_left_out
     return f"{kept}\n… {wording.count(left_out, 'more line')} left out" if left_out else kept

@@ -217,3 +217,27 @@ def test_each_row_shares_arrays_as_if_it_ran_alone(pair, varied, order):
     args = {"x": one, "y": one, "f": 2, varied: lambda same: one if same else other}
     sweep = pair.sweep(args, 1, let={"same": order}, expect=lambda x, same: x == 2 + same, repeat=1)
     assert [row.status for row in sweep.rows] == ["ok", "ok"]
+
+
+def test_an_array_that_a_result_lacks_is_named_with_the_way_to_keep_it(run, tmp_path):
+    run.save(path := tmp_path / "run.json")
+    with pytest.raises(clexplore.Error, match=r"(?s)no array 'x'.*outputs=True"):
+        clexplore.load(path).outputs["x"]
+    with pytest.raises(KeyError, match="It has x and y"):
+        run.outputs["z"]
+
+
+@pytest.mark.parametrize("last", [4, 2**70])
+def test_an_array_of_python_objects_is_verified_shown_and_saved(pair, tmp_path, last):
+    x, right = np.array([0, 0.5, last], object), np.array([1, 0.5, last], object)
+    run = pair.run({"x": x, "f": 1}, 1, out="y", expect={"x": right}, show="x", repeat=1)
+    run.assert_ok().save(path := tmp_path / "run.json", outputs=True)
+    assert clexplore.load(path).outputs["x"].tolist() == [1, 0.5, last]
+
+
+def test_structs_given_as_dicts_do_not_stop_a_save(cpu, tmp_path):
+    source = """typedef struct { int n; } S;
+    kernel void k(global S *s, global int *y) { *y = s->n; }"""
+    run = clexplore.Kernel(source, device=cpu).run({"s": [{"n": 3}]}, 1, out="y", show="s y")
+    run.save(path := tmp_path / "run.json", outputs=True)
+    assert clexplore.load(path).outputs["y"] == 3

@@ -5,6 +5,7 @@ import pytest
 
 import clexplore
 from clexplore import OptionError
+from clexplore.engine import programs
 from clexplore.source.dimensions import dimensions_read
 
 SOURCE = """
@@ -103,7 +104,7 @@ def test_a_sum_that_rounding_swamps_is_not_called_correct(device):
     ("how", "words"),
     [
         (DIVIDE, "did write there, but it wrote 0.0"),
-        (NOTHING, "never wrote them"),
+        (NOTHING, "never wrote them, or wrote back what it read"),
         (HALF, "never wrote 3 of them, and wrote 0.0 to the rest"),
     ],
 )
@@ -218,3 +219,30 @@ def test_ranges_follow_the_dimensions_that_the_kernel_reads(device):
 )
 def test_dimensions_are_found_through_helpers_or_left_unknown(source, read):
     assert dimensions_read(source, "k") == read
+
+
+def test_no_row_is_judged_by_the_data_of_the_row_before(cpu):
+    kernel, one = clexplore.Kernel(SOURCE, device=cpu), np.ones(4, np.float32)
+    refilled = one.copy()
+
+    def refill(q):
+        refilled[:] = q
+        return refilled
+
+    def statuses(a, right, choices):
+        options = {"out": "y", "let": {"q": choices}, "expect": {"y": right}, "repeat": 1}
+        return [r.status for r in kernel.sweep({"a": a, "b": one, "how": COPY}, 4, **options).rows]
+
+    assert statuses(one, refill, [1, 2]) == ["ok", "wrong"]
+    assert statuses(refill, lambda q: q, [1, 2]) == ["ok", "ok"]
+    assert statuses(one, lambda q: np.copysign(1, q), [0.0, -0.0]) == ["ok", "wrong"]
+
+
+def test_source_that_does_not_build_is_tried_once(cpu, monkeypatch):
+    builds, build = [], programs.build
+    monkeypatch.setattr(programs, "build", lambda *given: builds.append(given) or build(*given))
+    kernel = clexplore.Kernel("kernel void k(global int *x) { *x = V; }", "k", {"V": 1}, cpu)
+    builds.clear()
+    with pytest.raises(clexplore.BuildError):
+        kernel.run({"x": np.zeros(1, np.int32)}, defines={"V": "oops"})
+    assert len(builds) == 1
