@@ -99,8 +99,8 @@ class Timeline:
 
     @property
     def tail_ns(self) -> int:
-        """From when the first unit that had work ran out of it, to the end."""
-        return self.span_ns - min((u.done_ns for u in self.units if u.groups), default=0)
+        """From when the first unit had no work left, to the end: all of it, if one had none."""
+        return self.span_ns - min((unit.done_ns for unit in self.units), default=0)
 
     @property
     def busy(self) -> float:

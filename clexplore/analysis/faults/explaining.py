@@ -12,7 +12,7 @@ BOUNDS, RACES = "bounds, barriers and divisions", "data races"
 TIME_RAN_OUT, FAULT_CAME_FIRST = "time ran out", "a fault was found first"
 FAULTS_KEPT = 12
 
-_DIVERGENCES = ("divergence", "disagreement", "unwaited")
+_DIVERGENCES = ("divergence", "disagreement", "unwaited", "partial")
 
 
 def not_checked(message: str, remedy: str = "") -> Fault:

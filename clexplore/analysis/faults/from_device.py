@@ -124,6 +124,8 @@ class Log:
             case Kind.UNSET:
                 text = f"reads {seen.target.element(seen.offset)}, which was never set"
                 return replace(seen, kind="unset", text=text, suspects=(seen.target,))
+            case Kind.PARTIAL:
+                return Sighting("partial", group, text=site.text)
             case Kind.RACE:
                 return self._race(seen, site, self._variables[array], seen.size % 2**64)
         return Sighting("unwaited" if kind == Kind.UNWAITED else "disagreement", group)

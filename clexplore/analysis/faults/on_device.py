@@ -25,7 +25,7 @@ from clexplore.model.spelling import spell
 from clexplore.source.instrumenting import guards
 from clexplore.source.instrumenting.guards import Guarded, Header, Kind
 from clexplore.source.instrumenting.shadows import Shadowed
-from clexplore.source.instrumenting.unit import Unsupported
+from clexplore.source.instrumenting.unit import Unsupported, callee
 
 UNSET = "unset local memory and outputs"
 
@@ -35,8 +35,10 @@ _GROUPS_FOR_EACH_UNIT = {"gpu": 32}
 # Once there is an answer, this much more is spent if it makes the counts exact.
 _FOR_EXACT_COUNTS_S = 2.0
 _GAPS_NAMED, _GROUPS_DRAWN = 4, 4096
-_ORDERING = re.compile(
-    r"\b(memory_order_(acq|release|seq)\w*|atomic_work_item_fence|atomic_flag_\w+)"
+# Without `_explicit`, a C11 atomic has the strictest order.
+_ORDERS = re.compile(
+    r"\b(memory_order_(acq|release|seq)\w*|atomic_work_item_fence"
+    r"|atomic_(load|store|exchange|(fetch|compare_exchange|flag)_\w+)(?<!_explicit))\b"
 )
 
 
@@ -122,6 +124,7 @@ class _Check:
         self._copy, limit = shadowed_copy(launch)
         rewriter = self._copy.rewriter
         assert isinstance(rewriter, Guarded)
+        self._rewriter = rewriter
         self._locator = Locator(launch, rewriter.unit.program)
         self._log, self._records = Log(self._locator, rewriter), Records.of(rewriter, self._total)
         self._shadows = Shadows(launch, rewriter, written, limit)
@@ -199,7 +202,7 @@ class _Check:
             sightings = [s for s in sightings if s.kind != "race" or s.is_between_groups]
         self._locator.is_cut = self._log.is_cut
         faults = list(explaining.explained(self._locator, sightings, self._log.arrivals))
-        if _ORDERING.search(self._copy.rewriter.unit.text):
+        if _may_hand_over(self._rewriter):
             faults = [_in_doubt(f) if f.finding.kind == "data-race" else f for f in faults]
         return faults[: explaining.FAULTS_KEPT]
 
@@ -259,6 +262,13 @@ class _Check:
 
 def _size(pieces: list[range]) -> int:
     return sum(map(len, pieces))
+
+
+def _may_hand_over(rewriter: Guarded) -> bool:
+    """Whether atomics may order other accesses. For that, something must use what one reads."""
+    nodes = (node for function in rewriter.unit.functions for node in function.nodes)
+    atomics = (node for node in nodes if callee(node).startswith("atomic_"))
+    return bool(_ORDERS.search(rewriter.unit.text)) and not all(map(rewriter.is_dropped, atomics))
 
 
 def _in_doubt(race: Fault) -> Fault:

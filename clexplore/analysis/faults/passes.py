@@ -55,6 +55,8 @@ class Shadows:
         spare = device.local_mem_bytes - launch.local_mem_bytes - _SPARE_LOCAL_BYTES
         self._local_room = max(spare // CELL_BYTES, 0)
         self._start = self._local_start = self._slice = 0
+        self._is_within = False
+        """This pass looks for races within sub-groups."""
         # A guess; the kernel says how many cells it lacked.
         self._local_cells = min(max(launch.local_mem_bytes // 4, 1024), self._local_room)
         if self._rewriter and self._rewriter.has_local and not self._local_room:
@@ -64,6 +66,8 @@ class Shadows:
     def has_more_passes(self) -> bool:
         """As far as is known before the present one ends."""
         is_first = not (self._start or self._local_start or self._slice)
+        if self._rewriter and self._rewriter.has_sub_groups:
+            return True
         return not is_first or self._total > self._room or self._local_cells == self._local_room
 
     def next_pass(self) -> Pass | None:
@@ -78,6 +82,7 @@ class Shadows:
             "shadow": self._shadow(cells),
             "cells": len(cells),
             "slice": self._slice,
+            "is_within": int(self._is_within),
             "local_shadow": LocalMemory(max(self._local_cells, 1) * CELL_BYTES),
             "local_cells": self._local_cells,
             "local_start": self._local_start,
@@ -90,6 +95,10 @@ class Shadows:
         if counts[Header.EXCUSED] and self._slice + slices.step in slices:
             self._slice += slices.step
             return
+        if self._rewriter and self._rewriter.has_sub_groups:
+            self._slice, self._is_within = 0, not self._is_within
+            if self._is_within:
+                return
         shadow = done.arguments.get("shadow")
         if self._written is not None and self._is_set and isinstance(shadow, Memory):
             self._note_written(done.cells, copy.download(session, shadow))

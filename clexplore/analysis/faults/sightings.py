@@ -8,7 +8,8 @@ from clexplore.model.ndrange import Shape
 
 Kind = Literal[
     "outside", "null", "index", "image", "misaligned", "division", "race", "divergence",
-    "disagreement", "unwaited", "unset", "other",
+    "disagreement", "unwaited",
+    "partial", "unset", "other",
 ]  # fmt: skip
 
 STRAYS = ("outside", "null", "index", "image")

@@ -154,6 +154,12 @@ def _divergence(locator: Locator, bug: list[Sighting], arrivals: Arrivals) -> Fa
     elif first.kind == "disagreement":
         problem = f"the work-items of group {group} give different arguments to the copy on {place}"
         remedy = "The whole group makes one copy, so its arguments must not use the local id."
+    elif first.kind == "partial":
+        problem = f"only a part of a sub-group of group {group} reaches {first.text} on {place}"
+        remedy = (
+            "All of a sub-group must make this call together. Move it out of the test, or test "
+            "only what they share, such as get_sub_group_id()."
+        )
     elif first.arrived is None and actors[-1].line != line:
         problem = (
             f"some work-items of group {group} wait at the barrier on {place}, and others at the "

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -33,7 +34,8 @@ from clexplore.source.rewriting import stamping
 MOST_GROUPS = 2**22
 _TRACES, _SLOW_NS = 3, 1e9
 _ROUNDS, _COMPARING_S = 25, 0.6
-_SLIGHT_OVERHEAD = 0.02
+_SLIGHT_OVERHEAD = {"gpu": 0.02}
+_NEAR, _UNLIKE = 0.1, 0.25
 
 
 def measure(subject: Subject) -> Timeline:
@@ -55,7 +57,13 @@ def measure(subject: Subject) -> Timeline:
     stamps = zeros(count * len(stamping.STAMPS), np.int64)
     try:
         with DeviceSession(device) as session:
-            overhead, interval, traced = _lightest(session, launch, clock, stamps)
+            overhead, interval, traced = _closest(session, launch, clock, stamps)
+            if device.family == "pocl" and _is_unlike(overhead, interval):
+                raise Unavailable(
+                    "PoCL compiles this kernel differently once it reads a clock: the traced "
+                    f"launch took {1 + overhead:.2g} times as long as the plain one, so its "
+                    "timeline would mislead. Give each work-item more to do, or use another device."
+                )
             outputs = _compare_outputs(session, launch, traced)
             traces = list(_traces(session, traced, stamps))
     except Error as error:
@@ -81,11 +89,26 @@ def measure(subject: Subject) -> Timeline:
     return replace(timeline, straggler=lanes.straggler(best_ns, unit, timeline.resident, shape))
 
 
-def _lightest(
+def _is_unlike(overhead: float, interval: tuple[float, float] | None) -> bool:
+    """Beyond what noise explains."""
+    low, high = interval or (overhead, overhead)
+    return low > _UNLIKE or high < -_UNLIKE
+
+
+def _styles(launch: Launch) -> list[stamping.Style]:
+    if launch.device.kind != "cpu":
+        return ["held", "stored"]
+    if launch.device.family != "pocl":
+        return ["cpu"]
+    has_barriers = re.search(r"barrier|work_group_", launch.program.text)
+    return ["cpu"] if has_barriers else ["looped", "cpu"]
+
+
+def _closest(
     session: DeviceSession, launch: Launch, clock: stamping.Clock, stamps: Memory
 ) -> tuple[float, tuple[float, float] | None, Launch]:
-    """The way of stamping that slows this kernel least, after its overhead."""
-    styles: list[stamping.Style] = ["cpu"] if launch.device.kind == "cpu" else ["held", "stored"]
+    """The way of stamping that changes this kernel's time least, after its overhead."""
+    styles = _styles(launch)
     found: list[tuple[float, tuple[float, float] | None, Launch]] = []
     session.execute(launch)
     session.collect(launch)
@@ -98,9 +121,9 @@ def _lightest(
                 raise
             continue
         found.append((*_overhead(session, launch, traced), traced))
-        if found[-1][0] < _SLIGHT_OVERHEAD:
+        if abs(found[-1][0]) < _SLIGHT_OVERHEAD.get(launch.device.kind, _NEAR):
             break
-    return min(found, key=lambda each: each[0])
+    return min(found, key=lambda each: abs(math.log1p(each[0])))
 
 
 def _stamped(launch: Launch, clock: stamping.Clock, prelude: str, stamps: Memory) -> Launch:

@@ -270,13 +270,12 @@ class Converging(Instrumenter):
     def _kept(self, node: Node, text: str, test: str = "true") -> str:
         """Statements that evaluate an expression now; later it stands for the value that it had."""
         kind = self.unit.type(node)
+        start = " = 0" if kind.kind == "array" else zero(kind)  # An array's value is a pointer.
         if kind.name == "void" or callee(node) in (*BARRIERS, "wait_group_events"):
             self._ready[node] = "((void)0)"
             return f"if ({test}) {text};"
         name = self._ready[node] = f"$ready_{node.start_byte}_{node.end_byte}"
-        return (
-            f"{value_type(self.unit.code(node))} {name}{zero(kind)}; if ({test}) {name} = ({text});"
-        )
+        return f"{value_type(self.unit.code(node))} {name}{start}; if ({test}) {name} = ({text});"
 
     def _evaluated(self, node: Node) -> str:
         if self.unit.is_constant(node) or (

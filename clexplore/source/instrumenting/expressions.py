@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from tree_sitter import Node
 
-from clexplore.source.instrumenting.unit import Unit, callee, running
+from clexplore.source.instrumenting.unit import Function, Unit, callee, running
 from clexplore.source.names import Type, Variable, child, operator, unbracketed
 from clexplore.source.parsing import text_of
 
@@ -88,6 +88,15 @@ class Typed(Unit):
                 for each in reversed(function.nodes):
                     self._types[each.id] = self._infer(each)
         return self._types.get(node.id, UNKNOWN)
+
+    def called(self, call: Node) -> list[Function]:
+        """Of overloaded functions, those that take pointers where the call gives them."""
+        functions = super().called(call)
+        if len(functions) < 2:
+            return functions
+        given = [bool(self.type(each).target) for each in child(call, "arguments").named_children]
+        fitting = [f for f in functions if [bool(p.type.target) for p in f.parameters] == given]
+        return fitting or functions
 
     def _infer(self, node: Node) -> Type:
         parts = node.named_children

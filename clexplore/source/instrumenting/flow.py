@@ -188,6 +188,12 @@ class Flow:
     def _is_under_a_test(self, jump: Node, target: Node) -> bool:
         return any(p != target and self.splits(p) for p, _ in self.ancestors(jump, target))
 
+    def may_be_skipped(self, node: Node) -> bool:
+        """Whether, of a group that enters its function together, some may not come to it."""
+        body = [node, *(parent for parent, _ in self.ancestors(node))][-1]
+        returns = (each for each in running(body) if each.type == "return_statement")
+        return any(self._is_conditional(each, None) for each in (node, *returns))
+
     def _is_conditional(self, node: Node, outermost: Node | None) -> bool:
         """Whether, of a group that enters `outermost` together, only some may run this node."""
         if any(parent.id in self._jumpy for parent, _ in self.ancestors(node)):

@@ -260,7 +260,8 @@ class Rewriter:
         pieces, done = [], self.start(node) if is_led else node.start_byte
         for part in running_parts(node):
             start = self.start(part) if _is_statement(part) else part.start_byte
-            pieces += [text[done:start], given[part] if part in given else self.render(part)]
+            # A statement takes the space before it along, and may follow `else` or `do`.
+            pieces += [text[done:start], " ", given[part] if part in given else self.render(part)]
             done = part.end_byte
         return "".join(pieces) + text[done : node.end_byte]
 

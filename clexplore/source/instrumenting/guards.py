@@ -21,13 +21,14 @@ RECORD_WORDS = 5
 
 Kind = IntEnum(
     "Kind",
-    "OUTSIDE INDEX MISALIGNED IMAGE DIVISION RACE UNSET DIVERGENCE DISAGREEMENT UNWAITED",
+    "OUTSIDE INDEX MISALIGNED IMAGE DIVISION RACE UNSET DIVERGENCE DISAGREEMENT UNWAITED PARTIAL",
     start=0,
 )
 Header = IntEnum("Header", "LOGGED EXCUSED LOCAL_LEFT MANY_BARRIERS", start=0)
 """The counts before those of each site and kind."""
 
 _IMAGE_CALL = re.compile(r"(read|write)_image(f|i|ui|h)")
+_FOR_A_WHOLE_SUB_GROUP = re.compile(r"sub_group_(barrier|all|any|broadcast|(reduce|scan)_\w+)")
 _AXES = {
     "image1d_t": ["width"],
     "image1d_buffer_t": ["width"],
@@ -117,7 +118,9 @@ class Guarded(Converging):
             name, kind = f"$divisor_{node.start_byte}", value_type(self.unit.code(node))
             sign = child(parent, "operator")
             site = self.site(operator(parent)[0], sign, self.unit.spelling(unbracketed(node)))
-            is_zero = f"any({name} == ({kind})0)" if self.unit.type(node).width > 1 else f"!{name}"
+            width = self.unit.type(node).width
+            parts = [f"{name}.s{lane:x}" for lane in range(width)] if width > 1 else [name]
+            is_zero = " || ".join(f"!{part}" for part in parts)
             return expression(
                 f"{kind} {name} = ({super().value(node)});",
                 f"if ({is_zero}) {{ $report($context, {site}, $DIVISION, 0, 0, 0, 0);",
@@ -162,7 +165,25 @@ class Guarded(Converging):
         # With a sampler, the sampler says what lies outside.
         if _IMAGE_CALL.fullmatch(name) and len(arguments) == 2 + name.startswith("write"):
             return self._image(node, arguments)
+        if _FOR_A_WHOLE_SUB_GROUP.fullmatch(name):
+            return self._in_sub_group(node, arguments)
         return super().call(node, arguments)
+
+    def _in_sub_group(self, call: Node, arguments: list[Node]) -> str:
+        """A sub-group moves in step, so it can count who is there."""
+        is_whole = "1"
+        if self.function != self.unit.kernel or self.flow.may_be_skipped(call):
+            report = f"$report($context, {self.site('call', call, callee(call))}, $PARTIAL, 0, 0, 0, 0)"
+            is_whole = f"(sub_group_reduce_add(1u) == get_sub_group_size() || ({report}, 0))"
+        if callee(call) != "sub_group_barrier":
+            return f"((void){is_whole}, {super().call(call, arguments)})"
+        setup, names = self.evaluated(call, arguments)
+        waits = f"if ({is_whole}) sub_group_barrier({', '.join(names)});"
+        return expression(setup, waits, self.passed_in_sub_group(names[0]))
+
+    def passed_in_sub_group(self, flags: str) -> str:
+        """An expression for after a sub-group's own barrier."""
+        return "(void)0"
 
     def _image(self, call: Node, arguments: list[Node]) -> str:
         name, image = callee(call), self.unit.code(arguments[0])

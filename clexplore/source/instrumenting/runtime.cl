@@ -20,6 +20,14 @@ $ADDRESS_IN(__local)
 $ADDRESS_IN(__private)
 #endif
 
+// Asynchronous copies are made at once. A call remains only where its type is asked for.
+#undef async_work_group_copy
+#undef async_work_group_strided_copy
+#undef wait_group_events
+#define async_work_group_copy(into, source, count, event) 0
+#define async_work_group_strided_copy(into, source, count, stride, event) 0
+#define wait_group_events(count, events) ((void)0)
+
 enum { $ANY, $PRIVATE, $GLOBAL, $CONSTANT, $LOCAL };
 enum { $NULL, $LOST, $NAMELESS };
 

@@ -76,6 +76,34 @@ $INLINE ulong $verdict(volatile __global uint *counts, ulong old, ulong mine) {
 $UPDATE_IN(__global, $update_global)
 $UPDATE_IN(__local, $update_local)
 
+$INLINE void $pass_in_sub_group($CONTEXT, uint flags) {
+    $context->local_turns += (flags & CLK_LOCAL_MEM_FENCE) != 0;
+    $context->global_turns += (flags & CLK_GLOBAL_MEM_FENCE) != 0;
+}
+
+// Where sub-groups have barriers, one pass takes each for a single work-item. A second looks
+// within them: there no two share an epoch, so they never clash with each other.
+$INLINE ulong $epoch($CONTEXT, bool is_local) {
+    ulong epoch = is_local ? $context->local_epoch : $context->global_epoch;
+#if $SUB_GROUPS
+    ulong turns = is_local ? $context->local_turns : $context->global_turns;
+    if ($context->is_within) return (epoch + turns) * get_num_sub_groups() + get_sub_group_id();
+#endif
+    return epoch;
+}
+
+$INLINE uint $racing_item($CONTEXT) {
+#if $SUB_GROUPS
+    if (!$context->is_within) return get_sub_group_id() * get_max_sub_group_size();
+#endif
+    return $context->item;
+}
+
+$INLINE void $count_barriers($CONTEXT) {
+    if (($epoch($context, true) | $epoch($context, false)) >> ($WHO_AT - $EPOCH_AT))
+        $context->counts[$MANY_BARRIERS] = 1;
+}
+
 // Notes an access. Returns whether it met an unset cell; if `is_lenient`, only such cells.
 $INLINE bool $touch($CONTEXT, uint site, $Array array, ulong address, ulong size, uint kinds,
                     __private const uchar *stored, uint sets, bool is_group, bool is_lenient) {
@@ -83,8 +111,8 @@ $INLINE bool $touch($CONTEXT, uint site, $Array array, ulong address, ulong size
     if (!array.grain) return false;
     bool is_local = array.space == $LOCAL, is_passive = sets == $KEEPS && !(kinds & $WRITE);
     ulong offset = address - array.base;
-    ulong epoch = (ulong)(is_local ? $context->local_epoch : $context->global_epoch) << $EPOCH_AT;
-    ulong item = is_group ? (1 << $ITEM_BITS) - 1 : $RACING_ITEM;
+    ulong epoch = $epoch($context, is_local) << $EPOCH_AT;
+    ulong item = is_group ? (1 << $ITEM_BITS) - 1 : $racing_item($context);
     ulong mine = ($context->group << $ITEM_BITS | item) << $WHO_AT | (epoch & $EPOCH_MASK) |
         (ulong)site << $SITE_AT | kinds;
     for (uint at = 0; at < size; at += array.grain) {

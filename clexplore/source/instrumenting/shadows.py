@@ -72,10 +72,11 @@ class Shadowed(Guarded):
         self._taint = ""
         """While the right side of a store to local memory is rewritten, its flag's name."""
         self._tainted: set[str] = set()
-        self._has_sub_groups = False
+        self.has_sub_groups = False
+        """With barriers of their own, so that one pass looks between them and another within."""
         self.has_local = any(self.space_of(array) == "local" for array in self.arrays)
-        self.pass_in("__global ulong *shadow", "long cells", "long slice")
-        self.fields.append("long next_cell;")
+        self.pass_in("__global ulong *shadow", "long cells", "long slice", "long is_within")
+        self.fields.append("long next_cell; uint local_turns, global_turns;")
         if self.has_local:
             self.pass_in("__local ulong *local_shadow", "long local_cells")
             self.parameters.append("long $local_start")
@@ -85,7 +86,7 @@ class Shadowed(Guarded):
     @property
     def layout(self) -> Layout:
         value, who = _SITE_AT + len(self.sites).bit_length(), 64 - self._who_bits
-        has_epochs = self.flow.synchronises(self.unit.kernel.body)
+        has_epochs = self.has_sub_groups or self.flow.synchronises(self.unit.kernel.body)
         return Layout(_SITE_AT, value, min(value + (8 if has_epochs else 16), who), who)
 
     def grain(self, names: Collection[str]) -> int:
@@ -103,8 +104,6 @@ class Shadowed(Guarded):
             grains[f"GRAIN_{number}"] = (
                 self._grains.get(array, 4) if is_local else self.grain(names)
             )
-        # Sub-groups have barriers of their own, so each then counts as one work-item.
-        item = "get_sub_group_id() * get_max_sub_group_size()"
         return {
             **super().constants(),
             **grains,
@@ -112,7 +111,7 @@ class Shadowed(Guarded):
             "VALUE_AT": layout.value,
             "EPOCH_AT": layout.epoch,
             "WHO_AT": layout.who,
-            "RACING_ITEM": item if self._has_sub_groups else "$context->item",
+            "SUB_GROUPS": int(self.has_sub_groups),
         }
 
     def prologue(self) -> str:
@@ -125,10 +124,7 @@ class Shadowed(Guarded):
         )
 
     def epilogue(self) -> str:
-        return (
-            f"{super().epilogue()} if ((ulong)max($context->local_epoch, $context->global_epoch) "
-            ">> ($WHO_AT - $EPOCH_AT)) $counts[$MANY_BARRIERS] = 1;"
-        )
+        return f"{super().epilogue()} $count_barriers($context);"
 
     def described(self, variable: Variable) -> str:
         number = self.arrays[variable]
@@ -214,8 +210,6 @@ class Shadowed(Guarded):
                     return True
         return False
 
-    def call(self, node: Node, arguments: list[Node]) -> str:
-        if callee(node) == "sub_group_barrier":
-            self._has_sub_groups = True
-            self.gap(node, "races within a sub-group, which sub_group_barrier may order")
-        return super().call(node, arguments)
+    def passed_in_sub_group(self, flags: str) -> str:
+        self.has_sub_groups = True
+        return f"$pass_in_sub_group($context, {flags})"

@@ -31,6 +31,9 @@ _QUALIFIER = re.compile(
 )
 _TYPEOF = ("typeof", "__typeof", "__typeof__")
 _SIZES = ("signed", "unsigned", "short", "long")
+_ONLY_NAMES = re.compile(r"noreturn|constexpr|thread_local|nullptr|align(of|as)|offsetof|TRUE|FALSE")
+"""The parser takes these for keywords, which in OpenCL C they are not."""
+_HALF_NUMBER = re.compile(r"[.\d].*[hH]")
 _PADDING = "   "
 """After each token: room for the parser to read a one-letter type as `int`."""
 _BRACKETS = {"(": ")", "[": "]"}
@@ -194,6 +197,10 @@ def _disguised(words: Sequence[str], aliases: set[str]) -> str:
         width = len(pieces[index])
         if word.startswith("_Pragma") or word in ("__restrict", "__restrict__", "__const"):
             pieces[index] = " " * width
+        elif _ONLY_NAMES.fullmatch(word):
+            pieces[index] = "_" * len(word) + _PADDING
+        elif _HALF_NUMBER.fullmatch(word):
+            pieces[index] = f"{word[:-1]}f{_PADDING}"
         if not pieces[index].startswith(word) or _QUALIFIER.fullmatch(word):
             continue
         if word in _TYPEOF and index + 1 in closers:  # It becomes one long name.
@@ -208,7 +215,7 @@ def _disguised(words: Sequence[str], aliases: set[str]) -> str:
             end = index + 1
             while at(end) == "[" and end in closers:
                 end = closers[end] + 1
-            if at(end) == ")" and at(end + 1) in ("+", "-", "*", "&"):
+            if at(end) == ")" and at(end + 1) in ("+", "-", "*", "&", "++", "--"):
                 pieces[index] = "0" * len(word) + _PADDING
         previous = word
     return "".join(pieces)

@@ -12,8 +12,11 @@ SPIN_KERNEL = "__clexplore_spin"
 STAMPS = ("start", "end", "unit", "stack")
 """The ulongs that each group leaves."""
 
-Style = Literal["cpu", "held", "stored"]
-"""On a GPU the start is held in registers, which delays a short group least, or stored at once,
+Style = Literal["cpu", "looped", "held", "stored"]
+"""A CPU's stamps stand between barriers. `looped` has none, for PoCL compiles a kernel with a
+barrier in quite another way; it relies on a group's work-items running in order.
+
+On a GPU the start is held in registers, which delays a short group least, or stored at once,
 which leaves the registers to the kernel."""
 
 
@@ -90,10 +93,15 @@ def prelude(clock: Clock, dimensions: int, style: Style) -> str:
         start = "ulong __clexplore_start = __clexplore_ticks();"
         stamps = "__clexplore_start, __clexplore_ticks(), __clexplore_unit(), 0"
         end = f"*(__global ulong4 *)__CLEXPLORE_RECORD = (ulong4)({stamps});"
+    finish = f"{_BARRIER} if (__CLEXPLORE_LEADS)"
+    if style == "looped":
+        lasts = (f"get_local_id({d}) + 1 == get_local_size({d})" for d in range(dimensions))
+        finish = f"if ({' && '.join(lasts)})"
     elif style == "cpu":
         # A CPU loops over a group's work-items between barriers. Without this one the stamp
         # would lie inside the kernel's loop, and stop it from being vectorised.
         start += _BARRIER
+    if style in ("cpu", "looped"):
         # Each of the runtime's threads has its own stack, so a variable's address names it.
         end += (
             "volatile char __clexplore_here = 0; __CLEXPLORE_RECORD[3] = (size_t)&__clexplore_here;"
@@ -102,7 +110,7 @@ def prelude(clock: Clock, dimensions: int, style: Style) -> str:
 #define __CLEXPLORE_LEADS (({leads}) == 0)
 #define __CLEXPLORE_RECORD (__clexplore_stamps + {len(STAMPS)} * ({group}))
 #define __CLEXPLORE_START {start}
-#define __CLEXPLORE_END {_BARRIER} if (__CLEXPLORE_LEADS) {{ {end} }}
+#define __CLEXPLORE_END {finish} {{ {end} }}
 """
 
 
@@ -125,7 +133,7 @@ def in_place(text: str, signature: Signature) -> str | None:
         edits.replace(listing.start_byte, listing.end_byte, f"({_PARAMETER})")
     # As a macro, this also reaches a return that the user's own macros hold.
     edits.open(body.start_byte + 1, " __CLEXPLORE_START\n#define return goto __clexplore_end\n")
-    edits.open(body.end_byte - 1, "\n#undef return\nclexplore_end: __CLEXPLORE_END ")
+    edits.open(body.end_byte - 1, "\n#undef return\n__clexplore_end: __CLEXPLORE_END ")
     return edits.result()
 
 
