@@ -263,6 +263,11 @@ DIVERGENCE = {
         f"for (int j = 0; j <= «l¦g»; j++)\n {FENCE} //!", "Let the loop on line 4 turn as often"
     ),
     "helper": Case("«if (l)¦» wait();", "only 15 of", f"void wait(void) {{\n {FENCE} //!\n}}"),
+    "in a helper from each branch": Case(
+        "if («i¦g» & 1) wait(); else wait();",
+        "reach the barrier on line 2",
+        f"void wait(void) {{\n {FENCE} //!\n}}",
+    ),
     "copy": Case(
         "__local float t[4];\nevent_t e = async_work_group_copy(t, a + «l¦g», 4, 0); //!\n"
         "wait_group_events(1, &e);",
@@ -320,6 +325,9 @@ UNINITIALIZED = {
     ),
 }
 
+UNSET_LOCAL = ("local bins", "tail of a tile")
+"""The rest are private values, which only the simulator sees."""
+
 DIVISIONS = {
     "by an id": Case("ints[i] = n / «l¦(l + 1)»; //!", "divides an integer by `l`, which is 0"),
     "remainder": Case("ints[i] = n % (ints[i] «- 40¦+ 1»); //!", "work-item (40,) does this"),
@@ -343,6 +351,65 @@ FAULTY = {
     "misaligned": {
         "cast": Case("if (i < 8) out[i] = (*(__global float4 *)(a + «1¦4»)).x; //!", "vload4")
     },
+}
+
+C3 = {"build": "-cl-std=CL3.0"}
+SUB_GROUP_FENCE = "sub_group_barrier(CLK_LOCAL_MEM_FENCE);"
+IN_FOURS = (
+    "__attribute__((intel_reqd_sub_group_size(4)))\n"
+    "__kernel void k(__global int *ints) {\n"
+    "__local int t[16]; int i = get_global_id(0), l = get_local_id(0);\n"
+)
+
+BEYOND_THE_SIMULATOR = {
+    "within a sub-group": (
+        "data-race",
+        Case(
+            f"{IN_FOURS}t[l] = i; {SUB_GROUP_FENCE}\nint x = t[l ^ 1]; //!\n«¦{SUB_GROUP_FENCE}»\n"
+            "t[l] = x; ints[i] = sub_group_reduce_add(x);\n}",
+            options=C3,
+        ),
+    ),
+    "between sub-groups": (
+        "data-race",
+        Case(f"{IN_FOURS}t[l] = i; {SUB_GROUP_FENCE}\nints[i] = t[l ^ «4¦2»]; //!\n}}", options=C3),
+    ),
+    "part of a sub-group": (
+        "barrier-divergence",
+        Case(
+            f"{IN_FOURS}if (l < «6¦8») {SUB_GROUP_FENCE} //!\n}}",
+            "only a part of a sub-group",
+            options=C3,
+        ),
+    ),
+    "work-group function": (
+        "barrier-divergence",
+        Case("if («l¦g» < 3)\n ints[i] = work_group_scan_inclusive_add(l); //!", options=C3),
+    ),
+    "C11 atomic": (
+        "data-race",
+        Case(
+            "atomic_fetch_add((__global atomic_int *)ints, 1);\nout[i] = ints[«0¦1»]; //!",
+            options=C3,
+        ),
+    ),
+    "half": (
+        "out-of-bounds",
+        Case(
+            "__global half *h = (__global half *)out;\nh[i + «65¦64»] = 2.5h * (half)a[i]; //!",
+            "`out[64]`",
+            "#pragma OPENCL EXTENSION cl_khr_fp16 : enable",
+        ),
+    ),
+    "generic pointer": (
+        "out-of-bounds",
+        Case(
+            "__local float t[16]; float own;\nput(out + i); put(&own); put(t + l «+ 1¦»);",
+            "writes `t[16]`",
+            "void put(float *p) {\n *p = 1; //!\n}",
+            options=C3,
+        ),
+    ),
 }
 
 VALID = {
@@ -484,6 +551,21 @@ VALID = {
         "__kernel void k(__global const float *a, __global float *sums) {\n"
         "sums[get_global_id(0)] += a[0];\n}",
         options={"out": "sums"},
+    ),
+    "statements after else and do": Case(
+        "int max = sign_of(i - 9), noreturn = 2;\ndo ints[i]++; while (0);\n"
+        "if (max) INC(noreturn) + 1; else (noreturn)--;\nout[i] = noreturn + pick(a) + pick(1.f);",
+        helpers="#define INC(x) (x)++\nint sign_of(int x) { if (x < 0) return -1; else return 1; }\n"
+        "float __attribute__((overloadable)) pick(__global const float *p) { return *p; }\n"
+        "float __attribute__((overloadable)) pick(float x) { return x; }",
+    ),
+    "a row passed to a helper that waits": Case(
+        """__local float t[2][16];
+        event_t e;
+        if (n > 3) { e = async_work_group_copy(t[0], a, 16, 0); wait_group_events(1, &e); }
+        if (n > 3) out[i] = turned(t[1], t[0][l]);""",
+        helpers="float turned(__local float *t, float x) {\n"
+        f"t[get_local_id(0)] = x; {FENCE} return t[15 - get_local_id(0)]; }}",
     ),
     "OpenCL C 2.0": Case(
         "out[get_global_linear_id()] = first(a);",

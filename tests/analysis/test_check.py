@@ -1,25 +1,14 @@
-"""--check and the replay as users meet them: large launches, failures, workers and reports."""
-
-import math
-import threading
-import time
+"""--check and the replay as users meet them: large launches, failures and reports."""
 
 import numpy as np
-import psutil
 import pytest
 
 import clexplore
 from clexplore import Kernel, KernelFault, OptionError
-from clexplore.analysis import faults, simulator_pool
-from clexplore.analysis.simulator import Simulator, sample_order
-from clexplore.engine import pool, runtimes
-from clexplore.engine.supervisor import cancellable
-from clexplore.model.errors import Cancelled
-from clexplore.model.ndrange import NDRange
-from tests.analysis.check_kernels import DATA_RACES, DIVERGENCE, FENCE, Case, launch_of
+from clexplore.analysis import faults
+from clexplore.analysis.faults import on_device, passes
+from tests.analysis.check_kernels import C3, DIVERGENCE, FENCE, UNINITIALIZED, Case, launch_of
 from tests.support import VADD, device_of
-
-pytestmark = pytest.mark.usefixtures("simulator")
 
 UNGUARDED = VADD.replace("if (i < n) ", "")
 ENDLESS = Case("while (((volatile __global int *)ints)[1]) {}")
@@ -31,47 +20,17 @@ def replays(monkeypatch):
     monkeypatch.delenv("CLEXPLORE_REPLAY", raising=False)
 
 
-@pytest.fixture
-def small_sample(monkeypatch):
-    """A partial check that ends by count, not by the clock."""
-    monkeypatch.setattr(faults, "_GROWTH", 1)
-    monkeypatch.setattr(faults, "_MOST_GROUPS", 50)
-
-
 def vectors(n):
     a = np.arange(n, dtype=np.float32)
     return {"a": a, "b": a + 1, "c": np.zeros_like(a), "n": n}
 
 
+def checked(case, device):
+    return faults.check(case.launch(device), 120, "device")
+
+
 def kinds(result):
     return [(finding.kind, finding.line) for finding in result.findings]
-
-
-def test_groups_are_sampled_where_faults_live():
-    ndrange = NDRange.of((80, 40), (8, 8))
-    order = sample_order(ndrange, 99)
-    assert order[:4] == [(0, 0), (9, 4), (0, 4), (9, 0)]
-    assert {(1, 0), (0, 1), (4, 0), (0, 2), (9, 2), (4, 4)} <= set(order[:13])
-    assert sorted(order) == [(x, y) for x in range(10) for y in range(5)]
-    assert sample_order(ndrange, 20) == order[:20]
-
-
-def test_sampled_groups_have_their_true_ids(simulator):
-    source = """size_t group(uint d) { return get_group_id(d); }
-    __kernel void k(int n) {
-        if (get_local_id(0) == 1 && get_local_id(1) == 2) for (uint d = 0; d < 3; d++)
-            printf("%lu %lu %lu %lu %lu,", group(d), get_global_id(d), get_num_groups(d),
-                   get_global_size(d), get_global_offset(d));
-        if (get_local_id(0) == 1 && get_local_id(1) == 2)
-            printf("%lu %d\\n", get_global_linear_id(), __LINE__);
-    }"""
-    launch = launch_of(
-        source, simulator, {"n": 1}, (400, 80), (4, 8), "-cl-std=CL2.0", offset=(5, 7)
-    )
-    with Simulator(launch) as oclgrind:
-        simulation = oclgrind.run([(99, 3)], 120)
-    linear = (3 * 8 + 2) * 400 + 99 * 4 + 1
-    assert simulation.stdout == f"99 402 100 400 5,3 33 10 80 7,0 0 1 1 0,{linear} 7\n"
 
 
 def test_the_missing_test_in_ten_million_work_items(cpu):
@@ -79,80 +38,49 @@ def test_the_missing_test_in_ten_million_work_items(cpu):
     run = Kernel(UNGUARDED, device=cpu).check(vectors(n), n, 256, pad=True, **AMPLE)
     assert kinds(run) == [("out-of-bounds", 4)]
     assert f"`c[{n}]`" in run.findings[0].message
-    assert f"at least 127 work-items do this, the first is ({n},)" in run.findings[0].message
+    assert f"127 work-items do this, the first is ({n},)" in run.findings[0].message
     assert not run.ok
     assert run.timing is None
     assert not run.outputs
     assert "not launched" in str(run)
 
 
-def test_a_clean_partial_check_says_so(cpu, small_sample):
-    n = 2_000_000  # More than the race detector holds.
-    run = Kernel(VADD, device=cpu).check(
-        vectors(n), n, 64, expect={"c": 2.0 * np.arange(n) + 1}, **AMPLE
-    )
-    assert run.ok
-    assert not run.check.is_complete
-    assert all(0 < each.groups < n // 64 for each in run.check.coverage)
-    assert "correct; partly checked" in str(run)
-    assert "This check is partial" in str(run)
-    assert "of 31,250 groups" in str(run)
-
-
-def test_a_race_is_found_beside_very_large_arrays(simulator):
-    case = DATA_RACES["no barrier"]
-    big = {"a": np.ones(6_000_000, np.float32), "out": np.zeros(6_000_000, np.float32)}
-    launch = Case(case.text, args=big, size=6_000_000).launch(simulator)
-    assert kinds(faults.check(launch, 120)) == [("data-race", case.line)]
-
-
-def test_arrays_cut_short_for_the_race_detector_raise_no_alarm(simulator, small_sample):
-    n = 6_000_000
-    big = {"ints": np.arange(n, dtype=np.int32), "out": np.zeros(n, np.float32), "n": n}
-    launch = Case("out[ints[n - 1 - i]] = i;", args=big, size=n).launch(simulator)
-    check = faults.check(launch, 120)
-    assert check.findings == ()
-    (races,) = (each for each in check.coverage if each.subject == "data races")
-    assert races.groups == 0
-    assert "holds only" in races.limit
-
-
-def test_a_race_between_the_first_and_the_last_group(simulator):
+def test_a_race_between_the_first_and_the_last_group(cpu):
     case = Case("if (i == 0 || i == get_global_size(0) - 1) out[0] = i;", size=2**24)
-    (finding,) = faults.check(case.launch(simulator), 120).findings
+    (finding,) = checked(case, cpu).findings
     assert f"work-item (0,) while work-item ({2**24 - 1},)" in finding.message
 
 
-def test_short_groups_of_a_non_uniform_launch(small_sample):
+def test_short_groups_of_a_non_uniform_launch():
     case = Case("if (i >= n) out[64] = 1; //!", args={"n": 99_998}, size=99_999)
     case.options = {"build": "-cl-std=CL2.0"}
     (finding,) = faults.check(case.launch(device_of("intel")), 120).findings
     assert "work-item (99998,) does this" in finding.message
 
 
-def test_different_bugs_are_told_apart(simulator):
+def test_different_bugs_are_told_apart(quick):
     case = Case("out[i + 1] = 1;\nints[0] += n / (l + 1);\nint x = n / l;")
-    assert kinds(faults.check(case.launch(simulator), 120)) == [
+    assert kinds(checked(case, quick)) == [
         ("out-of-bounds", 4),
         ("data-race", 5),
         ("division-by-zero", 6),
     ]
 
 
-def test_one_array_under_two_names(simulator):
+def test_one_array_under_two_names(quick):
     x = np.zeros(64, np.float32)
     case = Case("out[i + 64] = a[i];", args={"a": x, "out": x})
-    (finding,) = faults.check(case.launch(simulator), 120).findings
+    (finding,) = checked(case, quick).findings
     assert "writes `out[64]`" in finding.message
 
 
-def test_a_flood_of_reports_is_one_finding(simulator):
-    case = Case("for (int j = 0; j < 1000000; j++) out[i] += a[n + j]; //!")
-    assert kinds(faults.check(case.launch(simulator), 120)) == [("out-of-bounds", case.line)]
+def test_a_flood_of_reports_is_one_finding(quick):
+    case = Case("for (int j = 0; j < 10000; j++) out[i] += a[n + j]; //!")
+    assert kinds(checked(case, quick)) == [("out-of-bounds", case.line)]
 
 
-def test_the_picture_knows_who_misses_the_barrier(simulator):
-    (fault,) = faults.check(DIVERGENCE["early return"].launch(simulator), 120).faults
+def test_the_picture_knows_who_misses_the_barrier(quick):
+    (fault,) = checked(DIVERGENCE["early return"], quick).faults
     assert fault.groups == ((3,),)
     assert {role.label: role.local_ids for role in fault.roles} == {
         "waits there": tuple((index,) for index in range(12)),
@@ -175,10 +103,10 @@ def test_the_device_decides_the_branches_and_the_limits():
     assert kinds(check) == [("out-of-bounds", 5)]
 
 
-def test_a_fault_in_a_header_names_the_header(simulator, tmp_path):
+def test_a_fault_in_a_header_names_the_header(quick, tmp_path):
     (tmp_path / "at.h").write_text("// Grüße\nvoid put(__global int *p) { /* é */ p[9] = 1; }\n")
     source = '#include "at.h"\n__kernel void k(__global int *x) { put(x); }'
-    kernel = Kernel(source, device=simulator, include_dirs=tmp_path)
+    kernel = Kernel(source, device=quick, include_dirs=tmp_path)
     (finding,) = kernel.check({"x": np.zeros(2, np.int32)}, 1, **AMPLE).findings
     assert finding.message.startswith("at.h line 2 writes `x[9]`")
 
@@ -210,73 +138,18 @@ def test_a_shared_counter_in_a_cell(notebook):
     assert notebook["count"][0] == 0
 
 
-def test_a_checked_run_can_be_saved(simulator, tmp_path):
-    run = Kernel(UNGUARDED, device=simulator).check(vectors(9), 16, 4, watch=3, **AMPLE)
+def test_a_checked_run_can_be_saved(quick, tmp_path):
+    run = Kernel(UNGUARDED, device=quick).check(vectors(9), 16, 4, watch=3, **AMPLE)
     run.save(tmp_path / "run.json")
     loaded = clexplore.load(tmp_path / "run.json")
     assert loaded.check.faults == run.check.faults
     assert loaded.watch.steps == run.watch.steps
 
 
-def test_without_oclgrind_the_kernel_still_runs(cpu, monkeypatch):
-    monkeypatch.setattr(runtimes, "_oclgrind_library", lambda: None)
-    run = Kernel(VADD, device=cpu).check(vectors(64), 64, watch=0, repeat=1)
-    assert kinds(run) == [("not-checked", None)]
-    assert "install" in run.findings[0].remedy
-    assert not run.ok
-    assert run.outputs["c"][3] == 7
-    assert "could not be checked" in str(run)
-    assert "not installed" in run.watch.failure
-    wrong = Kernel(VADD, device=cpu).run(vectors(64), 64, expect={"c": np.zeros(64)}, repeat=1)
-    assert kinds(wrong) == [("wrong-result", None)]
-    assert wrong.check is None
-
-
-def test_what_the_simulator_cannot_run_is_not_checked():
-    case = Case("ints[i] = __builtin_readcyclecounter();")
-    check = faults.check(case.launch(device_of("pocl")), 120)
-    assert kinds(check) == [("not-checked", None)]
-    assert "Oclgrind cannot" in check.findings[0].message
-    assert not check.is_complete
-
-
-def test_an_endless_loop_is_not_checked(simulator):
-    (finding,) = faults.check(ENDLESS.launch(simulator), 0.3).findings
+def test_an_endless_loop_is_not_checked(quick):
+    (finding,) = faults.check(ENDLESS.launch(quick), 0.3, "device").findings
     assert finding.kind == "not-checked"
     assert "--budget" in finding.remedy
-
-
-def oclgrind_workers():
-    def is_one(process):
-        try:
-            return "OCLGRIND_LOG" in process.environ()
-        except psutil.Error:
-            return False
-
-    return {child.pid for child in psutil.Process().children() if is_one(child)}
-
-
-def test_a_check_can_be_cancelled(simulator):
-    launch, stop = ENDLESS.launch(simulator), threading.Event()
-    threading.Timer(0.5, stop.set).start()
-    with pytest.raises(Cancelled), cancellable(stop):
-        faults.check(launch, 10_000)
-    assert oclgrind_workers() == {each.worker.pid for each in simulator_pool.idle}
-
-
-def test_idle_workers_are_few_and_then_go(simulator, monkeypatch):
-    launch = Case("").launch(simulator)
-    simulator_pool.idle.clear()
-    for size in range(simulator_pool.MOST_IDLE + 2):
-        with Simulator(launch, {"MAX_WGSIZE": str(64 + size)}):
-            pass
-    assert len(oclgrind_workers()) == simulator_pool.MOST_IDLE
-    simulator_pool.idle.clear()
-    monkeypatch.setattr(pool, "IDLE_S", 0.01)
-    with Simulator(launch):
-        assert len(oclgrind_workers()) == 1
-    while oclgrind_workers():  # The test's own time limit ends this if they stay.
-        time.sleep(0.02)
 
 
 def test_a_guard_zone_hit_gets_its_line(cpu, monkeypatch):
@@ -295,7 +168,15 @@ def test_a_crash_gets_its_line(cpu):
         kernel.run({"x": np.zeros(4, np.int32)}, 4, **AMPLE)
 
 
-def test_a_wrong_element_leads_the_replay_to_its_group(cpu, small_sample):
+def test_opencl_c_1_1_is_checked_watched_and_traced(quick):
+    kernel = Kernel(VADD, device=quick, options="-cl-std=CL1.1")
+    run = kernel.check(vectors(64), 64, 16, watch=5, inspect="traffic", **AMPLE)
+    assert run.ok and run.check.is_complete
+    assert (run.watch.steps[-1].subject, run.watch.steps[-1].value) == ("c[5]", "11.0")
+    assert run.traffic.read_bytes == 8 * 64
+
+
+def test_a_wrong_element_gets_its_fault_from_the_replay(cpu):
     source = """__kernel void k(__global int *x) {
         int i = get_global_id(0);
         x[i] = x[i] == 1 ? 1 : 2 + (x[x[i] + i] & 1);
@@ -309,25 +190,95 @@ def test_a_wrong_element_leads_the_replay_to_its_group(cpu, small_sample):
     assert "work-item (54321,)" in str(run)
 
 
-def test_wrong_arithmetic_is_replayed_only_briefly(cpu):
-    n = 2**21
-    run = Kernel(VADD, device=cpu).run(vectors(n), n, 64, expect={"c": np.zeros(n)}, **AMPLE)
+def test_a_wrong_sum_is_replayed_whole(cpu):
+    run = Kernel(VADD, device=cpu).run(vectors(4096), 4096, 64, expect={"c": 0}, **AMPLE)
     assert kinds(run) == [("wrong-result", None)]
-    assert math.prod(run.check.ndrange.num_groups) > 100 * run.check.coverage[0].groups > 0
-    assert "A partial replay" in str(run)
+    assert run.check.is_replay and run.check.is_complete
 
 
-@pytest.mark.parametrize(
-    "option", [{"check": True}, {"watch": 0}, {"slice_ms": 5}, {"inspect": "code"}], ids=str
-)
-def test_a_sweep_refuses_what_is_for_one_launch(cpu, option):
-    with pytest.raises(OptionError, match=r"(?s)is for one launch.*one value for local"):
-        Kernel(VADD, device=cpu).sweep(vectors(64), 64, [8, 16], **option)
+def test_without_oclgrind_a_check_is_whole_and_says_what_it_cannot_see(cpu, monkeypatch):
+    monkeypatch.setenv("CLEXPLORE_SIMULATOR", "0")
+    run = Kernel(VADD, device=cpu).check(vectors(64), 64, 16, watch=3, repeat=1)
+    assert run.ok and run.check.is_complete and run.check.outputs == "same"
+    assert run.check.checkers == ("device",) and run.watch.steps[-1].value == "7.0"
+    subjects = [each.subject for each in run.check.coverage]
+    assert [sum(word in each for each in subjects) for word in ("bounds", "races")] == [1, 1]
+    asked = Kernel(VADD, device=cpu).run(vectors(64), 64, 16, checker="simulator", repeat=1)
+    assert kinds(asked) == [("not-checked", None)] and not asked.ok
 
 
-def test_opencl_c_1_1_is_checked_watched_and_traced(simulator):
-    kernel = Kernel(VADD, device=simulator, options="-cl-std=CL1.1")
-    run = kernel.check(vectors(64), 64, 16, watch=5, inspect="traffic", **AMPLE)
-    assert run.ok and run.check.is_complete
-    assert (run.watch.steps[-1].subject, run.watch.steps[-1].value) == ("c[5]", "11.0")
-    assert run.traffic.read_bytes == 8 * 64
+def test_the_simulator_adds_unset_private_values(cpu, simulator):
+    case = UNINITIALIZED["one path"]
+    check = faults.check(case.launch(cpu), 120)
+    assert kinds(check) == [("uninitialized", case.line)] and check.checkers == faults.CHECKERS
+
+
+def test_an_unknown_checker_is_refused(quick):
+    with pytest.raises(OptionError, match="device"):
+        Kernel(VADD, device=quick).run(vectors(64), 64, checker="oclgrind")
+
+
+def test_a_fault_in_one_group_of_16384(device):
+    case = Case(
+        f"__local int t[16];\nt[l] = i;\nif (g != n) {FENCE}\nints[i] = t[15 - l]; //!",
+        args={"ints": np.zeros(2**18, np.int32), "n": 11_213},
+        size=2**18,
+    )
+    check = checked(case, device)
+    assert kinds(check) == [("data-race", case.line)]
+    assert check.faults[0].groups == ((11_213,),)
+
+
+def test_an_element_of_a_poisoned_output_is_read_before_it_is_written(quick):
+    source = "__kernel void k(__global float *sums) {\nsums[get_global_id(0)] += 1;\n}"
+    run = Kernel(source, device=quick).run({}, 64, out="sums", poison=True, checker="device")
+    assert kinds(run) == [("uninitialized", 2)]
+
+
+def test_writers_that_differ_in_any_bit_race(quick):
+    for bit in (0, 9, 22, 31):
+        case = Case("if (i < 2) ints[0] = i << n; //!", args={"n": bit})
+        assert kinds(checked(case, quick)) == [("data-race", case.line)]
+
+
+def test_shadow_that_does_not_fit_is_checked_in_several_passes(quick, monkeypatch):
+    monkeypatch.setattr(passes, "TIMES_THE_ARRAYS", 0)
+    monkeypatch.setattr(passes, "ALWAYS_ALLOWED_BYTES", 200)
+    text = "out[i] = 1;\nints[min(i, n)] = i; //!"
+    assert checked(Case(text), quick).is_complete
+    case = Case(text, args={"n": 62})
+    assert kinds(checked(case, quick)) == [("data-race", case.line)]
+
+
+def test_local_memory_too_large_for_one_shadow_is_checked_in_several_passes(quick):
+    length = quick.local_mem_bytes // 8
+    case = Case(
+        f"__local int t[{length}];\nt[{length} - 1 - min(l, n)] = l; //!", size=16, args={"n": 14}
+    )
+    assert kinds(checked(case, quick)) == [("data-race", case.line)]
+
+
+def test_shadow_of_bytes_stays_within_four_times_the_arrays(quick, monkeypatch):
+    monkeypatch.setattr(passes, "ALWAYS_ALLOWED_BYTES", 0)
+    source = "__kernel void k(__global uchar *x) { x[get_global_id(0)] = 1; }"
+    launch = launch_of(source, quick, {"x": np.zeros(4096, np.uint8)}, 4096, 64)
+    copy, limit = on_device.shadowed_copy(launch)
+    first = passes.Shadows(launch, copy.rewriter, None, limit).next_pass()
+    assert first.arguments["shadow"].data.nbytes == 4 * 4096
+
+
+def test_what_cannot_be_followed_is_named_and_never_reads_as_clean(cpu):
+    case = Case("int x = i;\n__builtin_memset(&x, 0, 4); //!\nints[i] = x;")
+    check = checked(case, cpu)
+    assert kinds(check) == [("not-checked", case.line)] and not check.is_complete
+    assert "__builtin_memset" in check.findings[0].message
+
+
+def test_data_handed_over_by_c11_atomics_is_not_called_a_race():
+    case = Case(
+        "__global atomic_int *flag = (__global atomic_int *)ints;\n"
+        "if (i == 0) { out[0] = 5; atomic_store(flag, 1); }\n"
+        "if (i == 63 && atomic_load(flag)) out[1] = out[0];",
+        options=C3,
+    )
+    assert not checked(case, device_of("intel")).found_fault

@@ -1,41 +1,92 @@
-"""Every faulty kernel is found at its line, and no valid one raises an alarm."""
+"""Every faulty kernel is found at its line, and no valid one raises an alarm.
+
+Builds are slow on real CPU runtimes, so each gets only some of the kernels. With
+CLEXPLORE_SIMULATOR=0 the default one gets all, as a GPU always does.
+"""
 
 import pytest
 
 from clexplore.analysis import faults
 from clexplore.views import check as view
 from clexplore.views import render
-from tests.analysis.check_kernels import FAULTY, VALID
+from tests.analysis.check_kernels import BEYOND_THE_SIMULATOR, FAULTY, UNSET_LOCAL, VALID
+from tests.support import device_of
 
 # Each of these ends long before the budget does.
 BUDGET_S = 120
-BUGS = [
-    pytest.param(kind, case, id=f"{kind}: {name}")
+BUGS = {
+    f"{kind}: {name}": (kind, case)
     for kind, cases in FAULTY.items()
     for name, case in cases.items()
+}
+ON_EVERY_CPU = [
+    "out-of-bounds: far away",
+    "data-race: second barrier of a tiling",
+    "barrier-divergence: uneven loop",
+    "barrier-divergence: in a helper from each branch",
+    "division-by-zero: vector",
+    "misaligned: cast",
 ]
 
 
-@pytest.mark.parametrize(("kind", "case"), BUGS)
-def test_a_bug_gives_one_finding_at_its_line(simulator, kind, case):
-    check = faults.check(case.launch(simulator), BUDGET_S)
+def places(names, on_every_cpu):
+    return [
+        *((place, name) for place in ("simulator", "quick", "gpu") for name in names),
+        *((place, name) for place in ("pocl", "intel") for name in on_every_cpu),
+    ]
+
+
+@pytest.fixture
+def check(place, quick):
+    device = quick if place == "quick" else device_of(place)
+    checker = "simulator" if place == "simulator" else "device"
+    return lambda case, mended=False: faults.check(case.launch(device, mended), BUDGET_S, checker)
+
+
+def assert_found(check, kind, case):
     assert [(finding.kind, finding.line) for finding in check.findings] == [(kind, case.line)]
     (finding,) = check.findings
     assert case.says in f"{finding.message} {finding.remedy}"
     assert any("//!" in excerpt.text for excerpt in finding.excerpts)
-    assert "Work-items of group" in render.page(view.blocks(check)) or "copy" in finding.message
+    assert "Groups of the launch" in render.page(view.blocks(check))
 
 
-@pytest.mark.parametrize(("kind", "case"), BUGS)
-def test_its_mended_twin_is_clean(simulator, kind, case):
+def assert_clean(check):
+    assert check.findings == ()
+    assert check.is_complete
+
+
+@pytest.mark.parametrize(("place", "name"), places(BUGS, ON_EVERY_CPU))
+def test_a_bug_gives_one_finding_at_its_line(check, place, name):
+    kind, case = BUGS[name]
+    if place == "simulator" and name.endswith("in a helper from each branch"):
+        pytest.skip("only the device tells two calls of one barrier apart")
+    found = check(case)
+    if place == "simulator" or kind != "uninitialized":
+        assert_found(found, kind, case)
+    elif name.partition(": ")[2] in UNSET_LOCAL:
+        assert [(finding.kind, finding.line) for finding in found.findings] == [(kind, case.line)]
+    else:
+        assert not found.found_fault
+        assert "unset private values: not looked for" in render.text(view.blocks(found))
+
+
+@pytest.mark.parametrize("place", ["quick", "gpu"])
+@pytest.mark.parametrize("name", BUGS)
+def test_its_mended_twin_is_clean(check, name):
+    _, case = BUGS[name]
     assert case.source(mended=True) != case.source()
-    check = faults.check(case.launch(simulator, mended=True), BUDGET_S)
-    assert check.findings == ()
-    assert check.is_complete
+    assert_clean(check(case, mended=True))
 
 
-@pytest.mark.parametrize("name", VALID)
-def test_an_awkward_valid_kernel_is_clean(simulator, name):
-    check = faults.check(VALID[name].launch(simulator), BUDGET_S)
-    assert check.findings == ()
-    assert check.is_complete
+@pytest.mark.parametrize(("place", "name"), places(VALID, ["asynchronous copy", "image copy"]))
+def test_an_awkward_valid_kernel_is_clean(check, name):
+    assert_clean(check(VALID[name]))
+
+
+@pytest.mark.parametrize("place", ["intel"])
+@pytest.mark.parametrize("name", BEYOND_THE_SIMULATOR)
+def test_the_device_checks_what_the_simulator_cannot_run(check, name):
+    kind, case = BEYOND_THE_SIMULATOR[name]
+    assert_found(check(case), kind, case)
+    assert_clean(check(case, mended=True))

@@ -9,8 +9,6 @@ from clexplore.views import render
 from clexplore.views.watch import happening, section
 from tests.analysis.check_kernels import FENCE, VALID, Case
 
-pytestmark = pytest.mark.usefixtures("simulator")
-
 
 def steps(case, device, work_item=(21,)):
     """Without the three of the usual first line."""
@@ -19,7 +17,7 @@ def steps(case, device, work_item=(21,)):
     return [f"{step.excerpt.line}: {happening(step)}" for step in result.steps[3:]]
 
 
-def test_values_and_branches_come_in_order(simulator):
+def test_values_and_branches_come_in_order(quick):
     case = Case(
         """int sum = 0;
         for (int j = 0; j < 2; j++)
@@ -28,7 +26,7 @@ def test_values_and_branches_come_in_order(simulator):
         else out[i / 2 + 1] = l ? 0.1f : 2;""",
         helpers="int twice(int x) { return 2 * x; }",
     )
-    assert steps(case, simulator) == [
+    assert steps(case, quick) == [
         *("4: sum = 0", "5: j = 0"),
         *("5: j < 2 is true", "1: returns 42", "6: sum = 42", "5: j = 1"),
         *("5: j < 2 is true", "1: returns 44", "6: sum = 86", "5: j = 2"),
@@ -36,21 +34,21 @@ def test_values_and_branches_come_in_order(simulator):
     ]
 
 
-def test_every_type_is_shown_as_itself(simulator):
+def test_every_type_is_shown_as_itself(quick):
     case = Case(
         """char c = -3; const ulong u = -1; double d = 1.0 / 3; bool b = i; uchar w = 255; w++;
         float3 v = (float3)(1, 2, 0.5f); v.yz = 7; S s = {1}; S t = s; t.x[1] = 4;
         __global float *p = out + i; *p = 3; p = 0; if (p) return;""",
         helpers="typedef struct { int x[2]; } S;",
     )
-    assert [step[3:] for step in steps(case, simulator)] == [
+    assert [step[3:] for step in steps(case, quick)] == [
         *("c = -3", f"u = {2**64 - 1}", "d = 0.3333333333333333", "b = true", "w = 255", "w = 0"),
         *("v = (1.0, 2.0, 0.5)", "v.yz = (7.0, 7.0)", "t = a struct", "t.x[1] = 4"),
         *("p = a pointer", "*p = 3.0", "p = NULL", "p is false"),
     ]
 
 
-def test_side_effects_happen_once(simulator):
+def test_side_effects_happen_once(quick):
     case = Case(
         """int j = 0, p[2][3], x;
         x = p[j++][2] = 5;
@@ -59,51 +57,52 @@ def test_side_effects_happen_once(simulator):
         if (x) SWAP(j, x); else return;""",
         helpers="#define SWAP(a, b) do { int t = a; a = b; b = t; } while (0)",
     )
-    assert [step[3:] for step in steps(case, simulator)] == [
+    assert [step[3:] for step in steps(case, quick)] == [
         *("j = 0", "j = 1", "p[0][2] = 5", "x = 5", "j = 0", "j > 0 is false"),
         *("j is 0", "SWAP(j, x)", "x is false", "returns"),
     ]
 
 
-def test_its_group_runs_with_it(simulator):
-    case = Case(f"__local int t[16];\nt[l] = i;\n{FENCE}\nints[0] = t[15 - l];", size=2**30)
-    assert steps(case, simulator, (2**29,))[-2:] == [
-        f"6: {FENCE[:-1]}",
-        f"7: ints[0] = {2**29 + 15}",
-    ]
+def test_its_group_runs_with_it(quick):
+    case = Case(f"__local int t[16];\nt[l] = i;\n{FENCE}\nints[i] = t[15 - l];")
+    assert steps(case, quick)[-2:] == [f"6: {FENCE[:-1]}", "7: ints[21] = 26"]
+
+
+def test_it_sees_what_other_groups_wrote(quick):
+    case = Case("int before = atomic_inc(ints);", size=4, local=1)
+    seen = {steps(case, quick, (i,))[0] for i in range(4)}
+    assert len(seen) > 1
 
 
 @pytest.mark.parametrize("name", list(VALID)[::6])
-def test_watching_changes_no_result(cpu, name):
+def test_watching_changes_no_result(quick, name):
     """A watch holds its copy's outputs against the kernel's, and cautions if they differ."""
-    launch = VALID[name].launch(cpu)
+    launch = VALID[name].launch(quick)
     result = watch(launch, (1,) * launch.ndrange.dimensions, 120)
     assert result.steps and not result.failure and not result.cautions
 
 
-def test_a_long_run_keeps_its_start_and_its_end(simulator):
-    result = watch(
-        Case("for (int j = 0; j < 500; j++) {}\nout[i] = 9;").launch(simulator), (0,), 120
-    )
+def test_a_long_run_keeps_its_start_and_its_end(quick):
+    result = watch(Case("for (int j = 0; j < 500; j++) {}\nout[i] = 9;").launch(quick), (0,), 120)
     assert result.total_steps == 3 + 1 + 501 + 500 + 1
     assert len(result.steps) == FIRST_STEPS + LAST_STEPS
     assert happening(result.steps[-1]) == "out[0] = 9.0"
     assert "806 steps left out" in render.text([section(result)])
 
 
-def test_a_stray_read_is_pointed_out(simulator):
-    result = watch(Case("out[i] = a[i - 1];").launch(simulator), (0,), 120)
+def test_a_stray_read_is_pointed_out(quick):
+    result = watch(Case("out[i] = a[i - 1];").launch(quick), (0,), 120)
     assert "reads outside an array on line 4" in result.cautions[0]
 
 
-def test_an_endless_loop_is_stopped(simulator):
-    result = watch(Case("while (n) {}").launch(simulator), (0,), 0.5)
+def test_an_endless_loop_is_stopped(quick):
+    result = watch(Case("while (n) {}").launch(quick), (0,), 0.5)
     assert "loop that never ends" in result.failure
 
 
 @pytest.mark.parametrize("work_item", [5, (8, 0), (0, -1), (0, 0, 0), 1.5])
-def test_a_work_item_that_does_not_exist(simulator, work_item):
-    kernel = Kernel("__kernel void k(int n) {}", device=simulator)
+def test_a_work_item_that_does_not_exist(quick, work_item):
+    kernel = Kernel("__kernel void k(int n) {}", device=quick)
     with pytest.raises(OptionError, match=r"from \(0, 0\) to \(7, 3\)|needs an integer"):
         kernel.run({"n": 1}, (8, 4), watch=work_item)
 

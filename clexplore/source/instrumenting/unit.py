@@ -31,7 +31,9 @@ _QUALIFIER = re.compile(
 )
 _TYPEOF = ("typeof", "__typeof", "__typeof__")
 _SIZES = ("signed", "unsigned", "short", "long")
-_ONLY_NAMES = re.compile(r"noreturn|constexpr|thread_local|nullptr|align(of|as)|offsetof|TRUE|FALSE")
+_ONLY_NAMES = re.compile(
+    r"noreturn|constexpr|thread_local|nullptr|align(of|as)|offsetof|TRUE|FALSE"
+)
 """The parser takes these for keywords, which in OpenCL C they are not."""
 _HALF_NUMBER = re.compile(r"[.\d].*[hH]")
 _PADDING = "   "

@@ -5,16 +5,16 @@ from clexplore.analysis.inspection import inspect
 from tests.analysis.inspection.kernels import kinds, vadd
 from tests.support import VADD
 
-VIEWS = ("timeline", "traffic", "roofline", "code")
+VIEWS = ("timeline", "lines", "traffic", "roofline", "code")
 
 
-def test_a_cell_shows_every_view_and_a_saved_run_draws_the_same(notebook, simulator, tmp_path):
+def test_a_cell_shows_every_view_and_a_saved_run_draws_the_same(notebook, tmp_path):
     notebook.ok("n = 1000; a = np.ones(n, 'f4'); b = a + 1")
     options = "--global n --pad --out c --expect c=a+b --repeat 3 --inspect all --as run"
     cell = notebook.ok(f"%%clkernel {options}{VADD}")
     run = notebook["run"]
     assert run.ok and (notebook["c"] == 3).all()
-    assert [getattr(run, name).unavailable for name in VIEWS] == [""] * 4
+    assert [getattr(run, name).unavailable for name in VIEWS] == [""] * len(VIEWS)
     assert all(f"{name.capitalize()}:" in cell.text for name in VIEWS)
     assert {access.excerpt.line for access in run.traffic.accesses} == {4}
     run.save(tmp_path / "run.json")
@@ -23,13 +23,13 @@ def test_a_cell_shows_every_view_and_a_saved_run_draws_the_same(notebook, simula
     assert (loaded.timeline.groups == run.timeline.groups).all()
 
 
-def test_views_add_up_and_advice_is_replaced(cpu, simulator):
+def test_views_add_up_and_advice_is_replaced(cpu):
     first = inspect(vadd(cpu, 100, 5, expect={"c": 0}), ["traffic"])
     second = inspect(first, ["timeline"])
     assert second.traffic is first.traffic and second.timeline and second.code is None
     assert kinds(second).count("group-size") == kinds(second).count("wrong-result") == 1
 
 
-def test_an_unknown_view_is_refused(simulator):
+def test_an_unknown_view_is_refused(quick):
     with pytest.raises(clexplore.OptionError, match="Did you mean timeline"):
-        vadd(simulator, 64, inspect="timelime")
+        vadd(quick, 64, inspect="timelime")

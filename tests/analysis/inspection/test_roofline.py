@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 import clexplore
+from clexplore.analysis import instrumented
 from clexplore.analysis.inspection import ceilings, inspect, load
-from clexplore.engine import runtimes
 from clexplore.model.inspection import Amount, Ceilings, Roofline
+from clexplore.source.instrumenting.unit import Unsupported
 from tests.analysis.inspection.kernels import kinds, vadd
 from tests.support import eventually
 
@@ -82,6 +83,7 @@ def test_a_slow_second_does_not_lower_a_cpus_bandwidth(cpu, monkeypatch):
             return [(nanoseconds, nanoseconds)] * count
 
         monkeypatch.setattr(ceilings.DeviceSession, "sample", sample)
+        monkeypatch.setattr(ceilings, "_transfers", lambda *_: (1e9, 1e9))
         return ceilings.measure(cpu).bandwidth
 
     assert bandwidth(slow_s=1) == bandwidth(slow_s=0)
@@ -141,15 +143,18 @@ def test_given_amounts_place_the_kernel(cpu, measurements):
     assert (heavy.bound, heavy.fraction, heavy.intensity) == ("arithmetic", pytest.approx(0.8), 80)
 
 
-def test_missing_amounts_are_estimated_and_labelled(cpu, simulator, measurements):
+def test_missing_amounts_are_counted_and_labelled(cpu, measurements):
     run = taking(vadd(cpu, 1000), 1e5)
-    assert run.roofline.bytes == Amount(12_000, "simulator")
-    assert run.roofline.flops == Amount(1000, "simulator")
-    assert "estimated" in str(run) and "≈" in str(run) and run.traffic is None
+    assert run.roofline.bytes == Amount(12_000, "counters")
+    assert run.roofline.flops == Amount(1000, "counters")
+    assert "counted" in str(run) and run.traffic is None
 
 
-def test_without_oclgrind_bytes_come_from_the_buffers(cpu, measurements, monkeypatch):
-    monkeypatch.setattr(runtimes, "_oclgrind_library", lambda: None)
+def test_without_counters_bytes_come_from_the_buffers(cpu, measurements, monkeypatch):
+    def refuse(*_):
+        raise Unsupported("this")
+
+    monkeypatch.setattr(instrumented, "analysed", refuse)
     run = taking(vadd(cpu, 1000), 1e5)
     assert (run.roofline.bytes, run.roofline.flops) == (Amount(12_000, "buffers"), None)
     assert "Give --flops" in str(run) and "<circle" not in run._repr_html_()

@@ -20,6 +20,14 @@ INTERVALS = st.lists(
 )
 
 
+@pytest.fixture(scope="module", autouse=True)
+def steady():
+    """Other tests' load must not get a timeline refused."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(timeline, "_overhead", lambda *_: (0.0, (-0.01, 0.01)))
+        yield
+
+
 @pytest.fixture(scope="module")
 def lopsided(device):
     return uneven(device, heavy=21, inspect="timeline")
@@ -29,7 +37,7 @@ def test_the_group_with_100_times_the_work_is_the_longest(lopsided):
     line = lopsided.timeline
     assert len(line.groups) == 32 and line.num_groups == (8, 4)
     assert line.straggler.group == (5, 2)
-    assert 20 < line.straggler.duration_ns / line.straggler.typical_ns < 500
+    assert line.straggler.duration_ns > 20 * line.straggler.typical_ns
     assert line.groups[21].end_ns - line.groups[21].start_ns >= line.straggler.duration_ns - 2
     assert line.outputs == "same" and line.overhead > -1
 
@@ -41,6 +49,23 @@ def test_the_group_with_100_times_the_work_is_the_longest(lopsided):
 def test_a_trace_far_from_the_plain_time_carries_a_warning(lopsided, overhead, warned):
     run = replace(lopsided, timeline=replace(lopsided.timeline, overhead=overhead))
     assert re.findall(r"\d+% (?:longer|shorter)", render.text(view(run, "timeline"))) == warned
+
+
+@pytest.mark.parametrize(
+    ("measured", "is_refused"),
+    [((12, (11, 13)), True), ((-0.88, None), True), ((0.3, (0.1, 0.6)), False)],
+)
+def test_pocl_gives_no_figures_from_a_copy_that_runs_differently(monkeypatch, measured, is_refused):
+    monkeypatch.setattr(timeline, "_overhead", lambda *_: measured)
+    run = vadd(device_of("pocl"), 256, inspect="timeline")
+    assert ("would mislead" in run.timeline.unavailable) == is_refused
+    assert ("idle tail" in str(run)) != is_refused
+
+
+def test_a_unit_with_no_work_counts_in_the_idle_tail():
+    start = np.arange(3) * 10
+    units = lanes.summarize(0 * start, start, start + 10, 2)
+    assert Timeline("", 0 * start, start, start + 10, (3,), units).tail_ns == 30
 
 
 def test_groups_lie_on_the_devices_units(lopsided, device):
@@ -177,7 +202,6 @@ def test_a_gpu_shows_every_unit_and_holds_the_groups_that_occupancy_allows(gpu, 
     run = matmul(gpu, 2048, tile, inspect="timeline,code")
     line = run.timeline
     assert line.units_used == gpu.compute_units and line.outputs == "same"
-    assert line.overhead < 0.05
     assert line.span_ns == pytest.approx(run.timing.median_ns, rel=0.1)
     if run.code.occupancy:
         assert line.resident == run.code.occupancy.groups

@@ -12,14 +12,12 @@ from tests.analysis.inspection.kernels import kinds, matmul, transpose, vadd
 
 N = 64
 
-pytestmark = pytest.mark.usefixtures("simulator")
-
 
 @pytest.fixture
-def traffic(simulator):
-    """Of N work-items in two groups. The simulator is also the device, since it builds fastest."""
+def traffic(quick):
+    """Of N work-items in two groups."""
 
-    def count(body, top="", device=simulator, local=32):
+    def count(body, top="", device=quick, local=32):
         parameters = "__global float *a, __global float *b, __global int *c"
         source = f"{top}\n__kernel void k({parameters}) {{ int i = get_global_id(0);\n{body}\n}}"
         arrays = {name: np.zeros(32 * N, np.int32) for name in "abc"}
@@ -215,11 +213,11 @@ def test_operations_are_counted_by_type_and_width(traffic):
     assert traffic(body, top).flops == (4 + 4 + 1 + 2 + 1 + 7) * N
 
 
-def test_what_cannot_be_counted_is_named(simulator):
+def test_what_cannot_be_counted_is_named(quick):
     source = """__kernel void k(read_only image2d_t in, __global float *b) {
         b[get_global_id(0)] = read_imagef(in, (int2)(0, 0)).x; }"""
     picture = np.zeros((4, 4), np.float32)
-    kernel = clexplore.Kernel(source, device=simulator)
+    kernel = clexplore.Kernel(source, device=quick)
     run = kernel.run({"in": picture}, 8, 8, out="b", inspect="traffic")
     assert run.traffic.uncounted == ("read_imagef (line 2)",) and not run.traffic.is_exact
     assert "≥ 32 B" in str(run) and "could not be counted" in str(run)
@@ -247,9 +245,9 @@ def test_work_items_that_skip_a_turn_stay_in_step(traffic):
     assert (access.requests, access.steps) == (2 * 4, 2 * 4 * 4)
 
 
-def test_the_model_ranks_the_transposes_and_padding_ends_the_conflict(simulator):
+def test_the_model_ranks_the_transposes_and_padding_ends_the_conflict(quick):
     naive, tiled, padded = (
-        transpose(simulator, style, 64, inspect="traffic").traffic
+        transpose(quick, style, 64, inspect="traffic").traffic
         for style in ("naive", "tiled", "padded")
     )
 
