@@ -555,7 +555,8 @@ VALID = {
     "statements after else and do": Case(
         "int max = sign_of(i - 9), noreturn = 2;\ndo ints[i]++; while (0);\n"
         "if (max) INC(noreturn) + 1; else (noreturn)--;\nout[i] = noreturn + pick(a) + pick(1.f);",
-        helpers="#define INC(x) (x)++\nint sign_of(int x) { if (x < 0) return -1; else return 1; }\n"
+        helpers="#define INC(x) (x)++\n"
+        "int sign_of(int x) { if (x < 0) return -1; else return 1; }\n"
         "float __attribute__((overloadable)) pick(__global const float *p) { return *p; }\n"
         "float __attribute__((overloadable)) pick(float x) { return x; }",
     ),

@@ -135,11 +135,10 @@ def real_c(seed, length=12):
     Item s = {2, {l, g}, (uint2)(4)}, *r = &s;
     Slot mine = (Slot)ints + 4 * i;
     t[l][0] = t[l][1] = l;"""
-    body = [statement(2, ["goto end"]) for _ in range(length)]
-    body.insert(length // 2, f"end: {BARRIER}")
-    body[length // 2 + 1 :] = [
-        each.replace("goto end", "return") for each in body[length // 2 + 1 :]
-    ]
+    before, after = (
+        [statement(2, [jump]) for _ in range(length // 2)] for jump in ("goto end", "return")
+    )
+    body = [*before, f"end: {BARRIER}", *after]
     end = "mine[3] += x + y + sum(p, 1) + s.x + s.pair.y + s.v[1] + t[l][0] + t[l][1];"
     ints = np.arange(256, dtype=np.int32)
     return Case("\n".join([start, *body, end]), "", C_HELPERS, {"ints": ints})

@@ -74,9 +74,9 @@ def test_one_array_under_two_names(quick):
     assert "writes `out[64]`" in finding.message
 
 
-def test_a_flood_of_reports_is_one_finding(quick):
-    case = Case("for (int j = 0; j < 10000; j++) out[i] += a[n + j]; //!")
-    assert kinds(checked(case, quick)) == [("out-of-bounds", case.line)]
+def test_a_flood_of_reports_is_one_finding(cpu):
+    case = Case("for (int j = 0; j < 1000000; j++) out[i] += a[n + j]; //!")
+    assert kinds(checked(case, cpu)) == [("out-of-bounds", case.line)]
 
 
 def test_the_picture_knows_who_misses_the_barrier(quick):

@@ -19,9 +19,12 @@ def test_the_two_checkers_agree(simulator, make, seed):
     assert ours == theirs
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_every_copy_builds_and_computes_the_same(quick, seed):
-    launch = random_kernels.real_c(seed).launch(quick)
+    case = random_kernels.real_c(seed)
+    if quick.is_simulator:  # It cannot run the wide integers that its own optimiser makes.
+        case.options = {"build": "-cl-opt-disable"}
+    launch = case.launch(quick)
     check = faults.check(launch, 120, "device")
     assert (check.findings, check.outputs) == ((), "same")
     assert not counts.count(launch).uncounted

@@ -173,9 +173,8 @@ class Guarded(Converging):
         """A sub-group moves in step, so it can count who is there."""
         is_whole = "1"
         if self.function != self.unit.kernel or self.flow.may_be_skipped(call):
-            report = (
-                f"$report($context, {self.site('call', call, callee(call))}, $PARTIAL, 0, 0, 0, 0)"
-            )
+            site = self.site("call", call, callee(call))
+            report = f"$report($context, {site}, $PARTIAL, 0, 0, 0, 0)"
             is_whole = f"(sub_group_reduce_add(1u) == get_sub_group_size() || ({report}, 0))"
         if callee(call) != "sub_group_barrier":
             return f"((void){is_whole}, {super().call(call, arguments)})"
