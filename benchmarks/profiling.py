@@ -3,6 +3,7 @@
 import resource
 import sys
 import time
+from functools import partial
 
 import numpy as np
 from common import Bare, in_turns, report, seconds, start
@@ -27,8 +28,9 @@ class Program:
         self.kernel = self.bare.kernel(SOURCE)
         self.x = self.bare.upload(np.zeros(ITEMS, np.float32))
 
-    def run(self, launches, items=1, turns=0, events=None):
-        queue, turns = self.bare.cl.CommandQueue(self.bare.context), np.int32(turns)
+    def run(self, launches, items=1, turns=0, events=None, properties=0):
+        queue = self.bare.cl.CommandQueue(self.bare.context, properties=properties)
+        turns = np.int32(turns)
         for number in range(launches):
             event = self.kernel(queue, (items,), None, self.x, turns)
             if events is not None:
@@ -49,22 +51,27 @@ class Program:
             turns = max(round(turns * 1e6 / took), 1)
         return turns
 
-    def both(self, rounds, *settings):
+    def both(self, rounds, *settings, also=()):
         """Seconds without and with profiling, which include its start and end."""
         self.profiled(10, *settings[1:])
-        actions = [self.run, self.profiled]
+        actions = [self.run, self.profiled, *also]
         return in_turns([lambda a=a: seconds(lambda: a(*settings)) for a in actions], rounds)
 
 
 def launch(program):
     count = 20_000
-    plain, profiled = (time / count * 1e6 for time in program.both(7, count))
-    measured = f"{profiled - plain:.1f} µs ({plain:.1f} µs without, {profiled:.1f} µs with)"
+    stamped = partial(program.run, properties=program.bare.queue.properties)
+    times = program.both(7, count, also=[stamped])
+    plain, profiled, driver = (time / count * 1e6 for time in times)
+    measured = (
+        f"{profiled - plain:.1f} µs ({plain:.1f} µs without, {driver:.1f} µs with "
+        f"PROFILING_ENABLE alone, {profiled:.1f} µs with)"
+    )
     report("Cost of each launch", measured, "at most 15 µs", profiled - plain <= 15)
 
 
 def millisecond(program):
-    plain, profiled = program.both(7, 2000, ITEMS, program.turns_for_a_millisecond())
+    plain, profiled = program.both(5, 2000, ITEMS, program.turns_for_a_millisecond())
     cost = profiled / plain - 1
     report("Cost with kernels of 1 ms", f"{cost:+.1%} of {plain:.2f} s", "at most 3%", cost <= 0.03)
 
@@ -80,6 +87,11 @@ def accuracy(program):
 
     def reported():
         return program.profiled(300, ITEMS, turns).kernels["spin"].total_ns
+
+    total = program.profiled(300, ITEMS, turns, events := []).kernels["spin"].total_ns
+    error = total / sum(event.profile.end - event.profile.start for event in events) - 1
+    what = "Kernel total, against the program's own events"
+    report(what, f"{error:+.2%}", "within 3%", abs(error) <= 0.03)
 
     plain, ours = in_turns([own, reported], 7)
     error = ours / plain - 1

@@ -59,6 +59,14 @@ class KeptLaunch:
     data: tuple[Array, ...]
     """Bytes, as they were just before the launch."""
 
+    def __post_init__(self) -> None:
+        for each in self.arguments:
+            if each.kind in ("buffer", "image", "value") and not (
+                0 <= each.place < len(self.data)
+                and 0 <= each.offset <= self.data[each.place].nbytes - each.nbytes
+            ):
+                raise ValueError(f"an argument of step {self.step} lies outside its data")
+
     @property
     def nbytes(self) -> int:
         return sum(each.nbytes for each in self.data)
@@ -84,6 +92,12 @@ class Recording:
     is_data_left_out: bool = False
     """Launches were kept, but it was saved without them."""
     in_flags: bool = True
+
+    def __post_init__(self) -> None:
+        if any(each.queue >= len(self.devices) for each in self.trace.activities):
+            raise ValueError("a queue has no device")
+        if any(not 0 <= each.step < len(self.trace.launches) for each in self.kept):
+            raise ValueError("data is kept for a step that is not there")
 
     @cached_property
     def kept_by_step(self) -> dict[int, KeptLaunch]:

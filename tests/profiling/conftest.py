@@ -13,7 +13,7 @@ from tests.support import ROOT
 PROGRAMS = Path(__file__).with_name("programs.py")
 # Those of a group share a process, which is started when the first is asked for.
 GROUPS = [
-    ("solver", "arguments", "commands", "earlier", "unrepeatable", "gated", "failing"),
+    ("solver", "arguments", "commands", "pinning", "earlier", "unrepeatable", "gated", "failing"),
     ("bad_habits", "good_habits", "hookless", "header"),
     ("arrays", "reikna", "loopy"),
 ]

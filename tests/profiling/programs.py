@@ -146,6 +146,20 @@ def commands(context):
     return prof, {"result": result, "has_profiling": bool(queue.properties & PROFILING)}
 
 
+def pinning(context):
+    """The same upload from ordinary and from pinned memory, each in a context of its own."""
+    size, flags = 2**23, cl.mem_flags.ALLOC_HOST_PTR
+    with clexplore.profile() as prof:
+        with CommandQueue(context) as queue:
+            cl.enqueue_copy(queue, Buffer(context, 0, size), np.ones(size, np.uint8))  # pageable
+        with CommandQueue(other := cl.Context(context.devices)) as queue:
+            mode = cl.map_flags.WRITE
+            pinned, _ = cl.enqueue_map_buffer(queue, Buffer(other, flags, size), mode, 0, size, "B")
+            cl.enqueue_copy(queue, Buffer(other, 0, size), pinned[:])
+            pinned.base.release()
+    return prof, {}
+
+
 def earlier(context):
     """All was made before, as in an earlier cell."""
     queue, program = CommandQueue(context), build(context)

@@ -43,6 +43,15 @@ def test_every_kind_of_command_on_every_queue_and_thread(profiled, device):
     assert {each.origin.file for each in trace.activities} == {"programs.py"}
 
 
+def test_every_context_is_seen_and_only_a_bus_makes_memory_pageable(profiled, device):
+    prof, _ = profiled("pinning", device)
+    assert [(each.queue, each.bytes) for each in prof.transfers] == [(0, 2**23), (1, 2**23)]
+    lines = [line.text for each in prof.findings for line in each.excerpts]
+    assert all(line.endswith("# pageable") for line in lines)
+    if device.kind == "cpu" or device.compute_capability:  # Other GPUs may share the host's memory.
+        assert len(lines) == (device.kind == "gpu")
+
+
 def test_an_earlier_queue_is_timed_in_order_and_what_is_unknown_is_named(profiled, device):
     prof, found = profiled("earlier", device)
     assert set(found["inside"]) == {7} and set(found["after"]) == {8}

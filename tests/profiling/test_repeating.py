@@ -104,6 +104,22 @@ print(clexplore.load({str(bare)!r})._repr_html_())"""
     assert "<svg" in python(draw)
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda saved: saved["devices"].clear(),
+        lambda saved: saved["kept"][0].update(step=20),
+        lambda saved: saved["kept"][0]["arguments"][0].update(offset=4),
+    ],
+)
+def test_a_damaged_profile_is_refused(profiled, cpu, tmp_path, damage):
+    profiled("solver", cpu)[0].save(path := tmp_path / "it.json", outputs=True)
+    damage(saved := json.loads(path.read_text()))
+    path.write_text(json.dumps(saved))
+    with pytest.raises(clexplore.OptionError, match="is damaged"):
+        clexplore.load(path)
+
+
 def test_the_chrome_trace_has_every_step_and_lane(profiled, cpu):
     prof, _ = profiled("commands", cpu)
     events = json.loads(prof.to_chrome_trace())["traceEvents"]

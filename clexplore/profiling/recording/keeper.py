@@ -80,7 +80,8 @@ class Keeper:
     def state(self, kernel: Any) -> KernelState:
         state: KernelState | None = kernel.__dict__.get(_ATTRIBUTE)
         if state is None or state.keeper is not self:
-            state = KernelState(self, self._code(kernel, state and state.code), kernel.num_args)
+            code = self._code(kernel, state.code if state else None)
+            state = KernelState(self, code, kernel.num_args)
             kernel.__dict__[_ATTRIBUTE] = state
             self._states.add(state)
         return state
