@@ -22,6 +22,7 @@ from clexplore.model.findings import Finding
 from clexplore.model.launch import Memory
 from clexplore.model.progress import Progress
 from clexplore.model.schedule import Read, Schedule
+from clexplore.model.types import Array
 from clexplore.pipelines.recorder import Recorder
 
 # Wrong results are everyday events, and their report waits for the search.
@@ -79,7 +80,8 @@ class _Search:
         budget_s = data.configuration.scope.number("budget") or usual_s
         if not causes.are_wanted():
             return causes.Diagnosis(check=self._replay(budget_s))
-        launch_s = data.execution.kernel_ns / 1e9 if data.execution else 0
+        timing, first_ns = self._trial.timing, data.execution.kernel_ns if data.execution else 0
+        launch_s = (timing.median_ns if timing else first_ns) / 1e9
         experiments = Experiments(self._attempt, budget_s, launch_s)
         is_verified = bool(self._plan.expect) and self._can_verify
         if self._has_crashed:
@@ -89,15 +91,17 @@ class _Search:
             if self._plan.is_sequence:
                 return causes.Diagnosis()
             return causes.of_faults(schedule, experiments, check, is_verified)
+        failures = [each for each in self._trial.verifications if not each.passed]
+        wrong = {each.subject for each in failures} & data.outputs.keys()
         for (name, _), right in zip(self._plan.expected, data.right_values, strict=True):
-            if name in data.outputs and (
-                found := causes.too_narrow(name, data.outputs[name], right)
-            ):
-                return causes.Diagnosis((found,))
+            for telltale in (causes.too_narrow, causes.transposed) if name in wrong else ():
+                if found := telltale(name, data.outputs[name], right):
+                    return causes.Diagnosis((found,))
         if self._has_fixed_steps():
             check = self._replay(budget_s)
             return causes.Diagnosis((), check, "" if check and check.found_fault else _FIXED_STEPS)
-        return causes.of_wrong_result(schedule, data.outputs, experiments, self._replay)
+        is_idle = all(each.only_unwritten for each in failures)
+        return causes.of_wrong_result(schedule, data.outputs, experiments, self._replay, is_idle)
 
     def _has_fixed_steps(self) -> bool:
         """A mended kernel might have led to other steps, or to other values from Python."""
@@ -161,9 +165,22 @@ class _Search:
         if collected is None:
             return outcome
         data = (judge := Judge()).with_outputs(data, collected)
+        data = replace(data, outputs=self._shaped_by(variant, data.outputs))
         verifications = judge.verify(data, Reruns(data.prepared, new_session))
         is_right = all(each.passed and not each.is_unsure for each in verifications)
         return replace(outcome, is_right=is_right, outputs=data.outputs)
+
+    def _shaped_by(self, variant: Schedule, outputs: dict[str, Array]) -> dict[str, Array]:
+        """An output with no shape of its own takes that of the variant's range."""
+        if self._plan.is_sequence:
+            return outputs
+        shape = variant.launches[0].ndrange.requested_size[::-1]
+        return {
+            name: array.reshape(*shape, *array.shape[len(shape) :])
+            if self._plan.outs.get(name, ()) is None and array.ndim >= len(shape) > 1
+            else array
+            for name, array in outputs.items()
+        }
 
     def _collected(self, session: DeviceSession, variant: Schedule) -> Collected:
         """Under each argument, what is in the buffer where it ends."""

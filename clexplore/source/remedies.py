@@ -29,8 +29,10 @@ _MATHS = (
 _FLOAT_ATOMIC = (
     "Atomic functions take a __global or __local int or uint. To add v to the float at p, loop: "
     "`uint old; do { old = as_uint(*(volatile __global float *)p); } while (atomic_cmpxchg("
-    "(volatile __global uint *)p, old, as_uint(as_float(old) + v)) != old);`"
+    "(volatile __global uint *)p, old, as_uint(as_float(old) + v)) != old);` For another "
+    "operation, such as fmax, put it in place of the sum."
 )
+_BUILT_IN = r"(?:u?(?:char|short|int|long)|float|double)"
 _INTEGERS = {"8": "char", "16": "short", "32": "int", "64": "long"}
 
 
@@ -59,7 +61,8 @@ REMEDIES = (
     ),
     Remedy(
         "string literals",
-        r'(?:expected identifier|program scope variable).*\n(?:\s*|.*char.*=\s*)".*(?:\\n|kernel)',
+        r"(?:expected identifier|program scope variable).*\n"
+        r'(?:(?:\s*|.*char.*=\s*)".*(?:\\n|kernel)|.*char\s*(?:\*\s*\w+|\w+\[\])\s*=\s*\\?$)',
         "This is source inside a host program's strings. Give the OpenCL C itself: remove the "
         "quotes and the \\n around each line.",
     ),
@@ -94,6 +97,32 @@ REMEDIES = (
         "A kernel cannot allocate. Use an array of fixed size, or pass a __global buffer.",
     ),
     Remedy(
+        "C memory",
+        rf"{_UNDECLARED}(mem(?:cpy|set|move|cmp)|str(?:len|cpy|cmp))'",
+        lambda found: f"There is no C library on a device, and so no {found[1]}. Write a loop.",
+    ),
+    Remedy(
+        "assert",
+        rf"{_UNDECLARED}(assert|exit|abort)'",
+        "A kernel cannot stop its launch. Print what is wrong and return: "
+        '`if (!(n > 0)) { printf("n is %d\\n", n); return; }`',
+    ),
+    Remedy(
+        "host type",
+        rf"{_UNDECLARED}cl_({_BUILT_IN}\d*)'",
+        lambda found: f"That is the host's name for the type. Write `{found[1]}`.",
+    ),
+    Remedy(
+        "CUDA atomic",
+        rf"{_UNDECLARED}atomic(Add|Sub|Min|Max|And|Or|Xor)'",
+        lambda found: f"That is CUDA's name. Write `atomic_{found[1].lower()}`.",
+    ),
+    Remedy(
+        "constructor",
+        rf"(?:{_UNDECLARED}make_|expected expression).*\n.*?\b(?:make_)?({_BUILT_IN}\d*)\s*\(",
+        lambda found: f"There are no constructors. Put the type in brackets: `({found[1]})(`...).",
+    ),
+    Remedy(
         "C function",
         rf"{_UNDECLARED}({_MATHS})f'",
         lambda found: f"Write `{found[1]}`: one name serves float and double.",
@@ -121,6 +150,11 @@ REMEDIES = (
         "Use uint or ulong: the size of this type differs between devices.",
     ),
     Remedy(
+        "pointer to a pointer",
+        r"(?:pointer arguments to kernel functions must|pointer to a pointer).*\n.*\*\s*\*",
+        "A kernel takes flat arrays. Use one __global pointer, and the index row * width + column.",
+    ),
+    Remedy(
         "pointer parameter",
         "pointer arguments to kernel functions must",
         "Write __global before the parameter's type.",
@@ -129,6 +163,22 @@ REMEDIES = (
         "helper's pointer",
         r"passing '(?:const )?(__global|__local|__constant).*changes address space",
         lambda found: f"Write `{found[1]}` before the type of the helper's parameter.",
+    ),
+    Remedy(
+        "pointer variable",
+        r"(?:initializing .* of type|assigning) '(?:const )?(__global|__local|__constant)"
+        r".*changes address space",
+        lambda found: f"Write `{found[1]}` before the type of the pointer that takes this value.",
+    ),
+    Remedy(
+        "function pointer",
+        "pointers to functions are not allowed|taking address of function",
+        "Call the function by its name. Choose among several with a switch or a macro.",
+    ),
+    Remedy(
+        "static variable",
+        "in function scope cannot be declared static",
+        "Remove `static`. To keep a value from one launch to the next, pass a __global buffer.",
     ),
     Remedy(
         "returned value",
@@ -164,6 +214,12 @@ REMEDIES = (
         "no half",
         r"\A(?=.*half).*(?:not allowed|requires|cannot)",
         "This device can only store half. Use a half pointer with vload_half, vstore_half.",
+    ),
+    Remedy(
+        "long atomic",
+        rf"{_NO_OVERLOAD}atomic_(add|sub|inc|dec|xchg|cmpxchg)'.*\n.*\bu?long\b",
+        lambda found: f"For 64-bit integers, write `atom_{found[1]}`.",
+        _has("cl_khr_int64_base_atomics"),
     ),
     Remedy(
         "float atomic",
@@ -232,6 +288,12 @@ REMEDIES = (
         "bare barrier",
         r"too few arguments.*\n.*\bbarrier\s*\(\s*\)",
         "Say which memory it orders: `barrier(CLK_LOCAL_MEM_FENCE)`.",
+    ),
+    Remedy(
+        "no dimension",
+        r"(?:too few arguments|no matching function).*\n.*\b(get_(?:global|local|group|num)_\w+)"
+        r"\s*\(\s*\)",
+        lambda found: f"Say which dimension: `{found[1]}(0)`.",
     ),
     Remedy(
         "reserved word",

@@ -87,6 +87,8 @@ def test_mul24_is_named_where_it_drops_bits(device):
         ("float", "int q = i / n; y[i] = q;", IDS / 64, "`q` on line 3 holds the result of an"),
         ("int", "y[i] = i * 100000000u;", IDS * 100000000, "reach 6,300,000,000, which int32"),
         ("int", "y[i] = i * 100000000 / (n * 1000000);", IDS * 100 // 64, "`i * 100000000` on"),
+        ("float", "y[i] = get_global_id(0) - 32;", IDS - 32.0, "is unsigned, so below zero"),
+        ("long", "y[i] = power(i % 40);", 2 ** (IDS % 40), "`power` on line 1 overflows"),
         (
             "long",
             "int sum = 0;\nfor (int j = 0; j < n; j++) sum += 1 << 30;\ny[i] = sum;",
@@ -102,7 +104,8 @@ def test_mul24_is_named_where_it_drops_bits(device):
     ],
 )
 def test_the_guilty_expression_is_told_from_innocent_ones(cpu, kind, body, right, named):
-    run = run_on(cpu, kind, body, right, before="#define HALF (1 / 2)")
+    power = "int power(int); int power(int n) { int p = 1; while (n--) p *= 2; return p; }"
+    run = run_on(cpu, kind, body, right, power if "power" in body else "#define HALF (1 / 2)")
     assert named in run.findings[1].message
 
 
@@ -112,6 +115,13 @@ def test_arithmetic_is_blamed_only_when_every_experiment_is_wrong_too(cpu, repla
     for words in ("real divisions", "64-bit", "without optimisation", "in the simulator"):
         assert words in run.notes[0]
     assert str(run).count("look at the arithmetic") == 1
+
+
+def test_the_arithmetic_is_not_blamed_for_where_values_went(cpu):
+    run = run_on(cpu, "float", "if (i < 40) y[i] = 1;", 1)
+    assert "look at the global size" in run.notes[0] and "arithmetic" not in str(run)
+    run = run_on(cpu, "float", "y[i % 16 * 4 + i / 16] = i;", IDS.reshape(4, 16))
+    assert causes_of(run) == [("swapped-dimensions", None)] and "transposed" in str(run)
 
 
 def test_fast_math_is_named(device):
@@ -135,6 +145,8 @@ def test_swapped_dimensions_are_named_after_a_wrong_result_a_crash_and_a_check(d
     assert "global_size=(8, 4) and local_size=(8, 1)" in str(run)
     with pytest.raises(KernelFault, match="dimensions look swapped"):
         kernel.run({"rows": 8}, (4, 8), (1, 1), out={"y": (4, 8)}, **AMPLE)
+    with pytest.raises(KernelFault, match="dimensions look swapped"):
+        kernel.run({"rows": 8}, (4, 8), (1, 1), **options | {"out": "y"})
     assert "look swapped" in str(kernel.check({"rows": 8}, (4, 8), (1, 1), **options))
     # The variant writes outside y, and that is no finding.
     run = kernel.run({"rows": 8}, (8, 4), (1, 1), **options | {"expect": {"y": right + 1}})
@@ -334,3 +346,25 @@ def test_only_variables_that_can_change_cost_a_build():
     kernel void k() { static global int d; static constant int e = 1;
         a[0] = table[one] + (T)E + f(b) + *p + c.m + s + d + e; }"""
     assert outline(Program(text)).lasting_variables("k") == list("abpcd")
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "s[i] += s[i + 32];\ns[i] += s[i + 16];\ns[i] += s[i + 8];",
+        "for (int k = 32; k > 4; k /= 2)\ns[i] += s[i + k];",
+    ],
+    ids=["unrolled", "loop"],
+)
+def test_the_remedy_for_a_warp_synchronous_reduction_works_when_followed(device, steps):
+    def checked(middle):
+        start = "local int s[64]; int t; s[i] = i; barrier(CLK_LOCAL_MEM_FENCE);"
+        right = np.r_[IDS.reshape(8, 8).sum(axis=0), [0] * 56]
+        body = f"{start}\n{middle}\nif (i < 8) y[i] = s[i];"
+        return run_on(device, "int", body, right, checker="device")
+
+    (race,) = checked(f"if (i < 32) {{\n{steps}\n}}").findings
+    assert race.kind == "data-race" and "inside the test on line 4" in race.remedy
+    step = race.remedy.split("`")[1].replace("test", "i < 32")
+    step = step.replace("...", "s[i] + s[i + k]", 1).replace("...", "s[i]")
+    checked(f"for (int k = 32; k > 4; k /= 2) {{ {step} }}").assert_ok()

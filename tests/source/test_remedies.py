@@ -31,6 +31,16 @@ MISTAKES = {
     "header": (kernel(before='#include "mine.h"'), "^", ""),
     "rand": (kernel("uint r = rand(); p[0] = r;"), r"uint r = rand\(\);", whole),
     "malloc": (kernel("float *t = malloc(16);"), r"\*t = malloc\(16\)", "t[4]"),
+    "C memory": (kernel("memset(p, 0, 16);"), "memset.*", "for (int j = 0; j < 4; j++) p[j] = 0;"),
+    "assert": (kernel("assert(n > 0);"), "assert.*", whole),
+    "host type": (kernel("cl_float4 f = 1;"), "cl_float4", whole),
+    "CUDA atomic": (kernel("atomicAdd((global int *)p, 1);"), "atomicAdd", whole),
+    "constructor": (kernel("float2 v = make_float2(1, 2);"), r"make_float2\(", whole),
+    "pointer to a pointer": (kernel(parameters=", global int **q"), r"\*\*", "*"),
+    "pointer variable": (kernel("float *row = p + n;"), "(?=float .row)", "__global "),
+    "function pointer": (kernel("float (*f)(float);"), r"float \(.*", ""),
+    "long atomic": (kernel("atomic_add((global long *)p, 1L);"), "atomic_add", whole),
+    "no dimension": (kernel("n = get_global_id();"), r"get_global_id\(\)", whole),
     "C function": (kernel("p[0] = sqrtf(p[0]);"), "sqrtf", whole),
     "C type": (kernel("uint32_t u = 1;"), "uint32_t", whole),
     "macro": (kernel("p[0] = SIZE;"), "^", ""),
@@ -69,6 +79,7 @@ MISTAKES = {
 # No compiler at hand need give these, so their messages are written out.
 ELSEWHERE = {
     "no double": ("use of type 'double' requires cl_khr_fp64", (), "p[0] = 1.0f;", ""),
+    "static variable": ("variables in function scope cannot be declared static", (), "int c;", ""),
     "no half": (
         "declaring variable of type 'half' is not allowed",
         (),
@@ -116,7 +127,8 @@ def test_each_mistake_gets_its_own_remedy_and_following_that_builds(device, tmp_
             patch.setattr("clexplore.engine.programs.remembered", lambda *_: None)
             own = advice_for(device, source)
         assert own and own in advice, (name, advice)
-        mended.append(re.sub(wrong, right if isinstance(right, str) else right(own), source))
+        text = right if isinstance(right, str) else right(own).replace("\\", "\\\\")
+        mended.append(re.sub(wrong, text, source))
     for name, (message, extensions, body, quoted) in ELSEWHERE.items():
         log, other = f"input.cl:1:1: error: {message}", replace(device, extensions=extensions)
         (found,) = diagnostics(log, assemble(Source("x")), other)
@@ -150,7 +162,9 @@ def test_options_on_a_second_line_and_pasted_literals_are_named(notebook):
     message = notebook.fails(cell, OptionError)
     assert message.startswith("line 3 holds options") and "//% --let n=4 --out y" in message
     cell = '%%clkernel\n"kernel void k(global int *y) {\\n"\n"}\\n"'
-    assert "remove the quotes" in notebook.fails(cell, BuildError)
+    for start in ("", "const char *source =\n"):
+        pasted = cell.replace("\n", f"\n{start}", 1)
+        assert "remove the quotes" in notebook.fails(pasted, BuildError)
 
 
 @pytest.mark.parametrize("before", ["", "\n\n", "%%time\n", "\n%%capture\n\n%%time\n"])

@@ -17,6 +17,7 @@ from clexplore.analysis.causes.doubts import uses_groups
 from clexplore.analysis.causes.experiments import Experiments, Replay
 from clexplore.analysis.causes.mends import Arithmetic, Mend
 from clexplore.analysis.causes.opinions import FAST_MATH, Opinions
+from clexplore.measure.verify import mismatches
 from clexplore.model import wording
 from clexplore.model.check import Check
 from clexplore.model.errors import Error
@@ -32,6 +33,7 @@ _MOST_BUILDS = 6
 """For each kind of mend."""
 _SWAPPED = "with the dimensions swapped"
 _UNFUSED = "#pragma OPENCL FP_CONTRACT OFF"
+_UNREACHED = "the global size, the index and the tests around the write"
 _SHARE_KEPT_FROM_THE_REPLAY = 0.6
 
 
@@ -92,6 +94,26 @@ def too_narrow(name: str, got: Array, right: object) -> Finding | None:
     return Finding("overflow", None, message, f"Give {name} a wider type, and compute in that.")
 
 
+def transposed(name: str, got: Array, right: object) -> Finding | None:
+    """An output that holds the right values, column by column."""
+    if not isinstance(right, np.ndarray) or right.ndim != 2 or min(right.shape) < 2:
+        return None
+    if right.size != got.size or not {got.dtype.kind, right.dtype.kind} <= set("iuf"):
+        return None
+    as_given, turned = got.reshape(right.shape), got.reshape(right.shape[::-1]).T
+    is_wrong, is_still_wrong = (
+        mismatches(each, right, got.dtype)[0] is not None for each in (as_given, turned)
+    )
+    if not is_wrong or is_still_wrong:
+        return None
+    return Finding(
+        "swapped-dimensions",
+        None,
+        f"The dimensions look swapped: {name} holds the right values, transposed.",
+        "NumPy keeps each row together, so the index of an element is row * width + column.",
+    )
+
+
 def of_faults(
     schedule: Schedule, experiments: Experiments, check: Check | None, is_verified: bool
 ) -> Diagnosis:
@@ -107,8 +129,13 @@ def of_faults(
 
 
 def of_wrong_result(
-    schedule: Schedule, outputs: Mapping[str, Array], experiments: Experiments, replay: Replay
+    schedule: Schedule,
+    outputs: Mapping[str, Array],
+    experiments: Experiments,
+    replay: Replay,
+    only_unwritten: bool = False,
 ) -> Diagnosis:
+    """`only_unwritten` says that every wrong element is still as it was before."""
     again = experiments.run(schedule)
     is_repeatable = not again.has_run or _are_equal(outputs, again.outputs)
     swap = () if again.is_right else tuple(_swapped(schedule, experiments, True))
@@ -126,7 +153,7 @@ def of_wrong_result(
             f"{spell('check')} finds the first two."
         )
         found = (Finding("unrepeatable", None, message, remedy),)
-    return Diagnosis(found, check, "" if found else _in_vain(experiments))
+    return Diagnosis(found, check, "" if found else _in_vain(experiments, only_unwritten))
 
 
 def _are_equal(ours: Mapping[str, Array], theirs: Mapping[str, Array]) -> bool:
@@ -138,7 +165,7 @@ def _are_equal(ours: Mapping[str, Array], theirs: Mapping[str, Array]) -> bool:
     return ours.keys() == theirs.keys() and all(are_same(ours[n], theirs[n]) for n in ours)
 
 
-def _in_vain(experiments: Experiments) -> str:
+def _in_vain(experiments: Experiments, only_unwritten: bool) -> str:
     wrong, unanswered = (
         wording.listing(dict.fromkeys(labels), joiner)
         for labels, joiner in ((experiments.wrong, "and"), (experiments.unanswered, "or"))
@@ -147,7 +174,8 @@ def _in_vain(experiments: Experiments) -> str:
         also = f"It is also wrong {wrong}" if wrong else "No cause was found"
         if experiments.was_too_large_to_simulate:
             also += " (it is too large for the simulator)"
-        return f"{also}, so look at the arithmetic first."
+        suspect = _UNREACHED if only_unwritten else "the arithmetic"
+        return f"{also}, so look at {suspect} first."
     also = f"It is also wrong {wrong}. " if wrong else ""
     note = f"No cause was found. {also}There was no answer {unanswered}."
     if experiments.was_short_of_time:

@@ -35,7 +35,7 @@ class Experiments:
     """Builds do not count against the time."""
 
     def __init__(self, attempt: Attempt, budget_s: float, launch_s: float) -> None:
-        self._attempt, self._launch_s = attempt, launch_s
+        self._attempt, self._launch_s, self._budget_s = attempt, launch_s, budget_s
         self._due = time.monotonic() + budget_s
         self._around_s = 0.0
         self.wrong: list[str] = []
@@ -47,14 +47,18 @@ class Experiments:
     def left_s(self) -> float:
         return self._due - time.monotonic()
 
-    def affords(self, slowdown: float) -> bool:
+    def is_beyond(self, slowdown: float) -> bool:
+        """Whether a run that much slower would not fit into all of the time."""
+        return self._launch_s * slowdown > self._budget_s
+
+    def _affords(self, slowdown: float) -> bool:
         """Whether a run that much slower would end in time, with its transfers and verifying."""
         return self._launch_s * slowdown + self._around_s < self.left_s
 
     def run(self, variant: Schedule, label: str = "", slowdown: float = 1) -> Outcome:
         """`label` completes "It is also wrong ...". One that would not end in time is not run."""
         outcome, left_s, started = Outcome(), self.left_s, time.monotonic()
-        if self.affords(slowdown):
+        if self._affords(slowdown):
             limit_s = max(left_s * min(4 / len(variant.launches), 1), _SHORTEST_LIMIT_S)
             limited = reading.with_launches(
                 variant, lambda launch: replace(launch, timeout_s=min(launch.timeout_s, limit_s))

@@ -123,6 +123,8 @@ class Arithmetic:
         for node in self._nodes:
             if callee(node) in ("mul24", "mad24") and not self._unit.called(node):
                 yield self._full_product(node)
+            elif self._may_go_below_zero(node) and self._high_bits_matter(node):
+                yield self._signed_difference(node)
             elif self._is_growing(node) and self._high_bits_matter(node):
                 yield self._mend(
                     node,
@@ -137,6 +139,9 @@ class Arithmetic:
                 if not variable.is_parameter and (is_small or self._high_bits_matter(node)):
                     variables[variable] = None
         yield from filter(None, map(self._wider_variable, variables))
+        calls = (node for node in self._nodes if self._is_narrow(node) and callee(node))
+        helpers = (f for c in calls if self._high_bits_matter(c) for f in self._unit.called(c))
+        yield from filter(None, map(self._wider_helper, dict.fromkeys(helpers)))
 
     def approximations(self) -> Iterator[Mend]:
         for node in self._nodes:
@@ -214,6 +219,10 @@ class Arithmetic:
     def _is_growing(self, node: Node) -> bool:
         is_binary = node.type == "binary_expression"
         return is_binary and operator(node) in _GROWING and self._is_narrow(node)
+
+    def _may_go_below_zero(self, node: Node) -> bool:
+        is_difference = node.type == "binary_expression" and operator(node) == "-"
+        return is_difference and self._scalars[node.id] in ("uint", "ulong")
 
     def _user(self, node: Node) -> tuple[Node, Node | None]:
         """The node with any brackets around it, and what takes its value."""
@@ -341,6 +350,50 @@ class Arithmetic:
             "overflow",
             f"overflows its type, the {_BITS[name]}-bit {name}. As a long, the result is right.",
             "Declare it as long, and cast an operand of each product to long.",
+        )
+
+    def _wider_helper(self, helper: Function) -> Mend | None:
+        """Its result, with all that it adds up or multiplies on the way there."""
+        unit, result = self._unit, self._unit.results[helper.name].name
+        if result not in _BITS:
+            return None
+        edits = [_instead(child(helper.node, "type"), "long")]
+        for prototype in unit.parsed.root.named_children:
+            declarator = prototype.child_by_field_name("declarator")
+            text = unit.code(declarator) if declarator and prototype.type == "declaration" else ""
+            if text.partition("(")[0].strip() == helper.name:
+                edits.append(_instead(child(prototype, "type"), "long"))
+        for node in helper.nodes:
+            variable = unit.variable(node)
+            if node.type == "return_statement":
+                edits += self._widened(node.named_children[0])
+            elif variable and variable.type.name in _BITS:
+                wider = self._wider_variable(variable)
+                edits += wider.edits if wider else ()
+        return self._mend(
+            child(child(helper.node, "declarator"), "declarator"),
+            edits,
+            "overflow",
+            f"overflows: it returns a {_BITS[result]}-bit {result}. In 64 bits, the result is "
+            "right.",
+            "Declare its result and the variables that lead to it as long, and cast an operand of "
+            "each product to long.",
+        )
+
+    def _signed_difference(self, node: Node) -> Mend:
+        edits = [
+            edit
+            for side in node.named_children
+            for edit in (_before(side, f"(long)(/*{side.id}*/"), _after(side, f")/*{side.id}*/"))
+        ]
+        return self._mend(
+            node,
+            [*edits, *(e for side in node.named_children for e in self._widened(side))],
+            "overflow",
+            "overflows: it is unsigned, so below zero it wraps round to a huge number. As a signed "
+            "long, the result is right.",
+            "Cast the unsigned operands to long, or keep them in int variables. Ids and sizes, "
+            "such as get_global_id(0), are unsigned.",
         )
 
     def _between_arguments(self, call: Node, signs: Sequence[str], first: str = "") -> list[_Edit]:

@@ -68,7 +68,8 @@ class Opinions:
             variant = move(self._schedule)
             if variant is None:
                 continue
-            outcome = self._experiments.confirm(variant, label, _UNOPTIMISED_SLOWDOWN)
+            slowdown = _SIMULATOR_SLOWDOWN if move is simulated else _UNOPTIMISED_SLOWDOWN
+            outcome = self._experiments.confirm(variant, label, slowdown)
             if outcome.is_right:
                 doubt = next(self._doubts(outcome, is_repeatable), "")
                 doubt = doubt or self._overflow(arithmetic, move)
@@ -81,7 +82,7 @@ class Opinions:
         if not simulator.is_installed() or self._schedule.device.is_simulator:
             return
         work_items = sum(launch.ndrange.work_items for launch in self._schedule.launches)
-        if work_items > _MOST_SIMULATED or not self._experiments.affords(_SIMULATOR_SLOWDOWN):
+        if work_items > _MOST_SIMULATED or self._experiments.is_beyond(_SIMULATOR_SLOWDOWN):
             self._experiments.was_too_large_to_simulate = True
         else:
             yield "in the simulator", simulated

@@ -112,6 +112,12 @@ def _race_remedy(locator: Locator, bug: list[Sighting], main: Sighting) -> str:
     is_spelled_out = all("CLK_" in fence or fence.strip() == "0" for fence in fences)
     if fences and is_spelled_out and _FENCES.get(space, "") not in " ".join(fences):
         return f"The barrier between them does not cover {space} memory. Write {barrier}."
+    if not fences and (test := _test_around(locator, writing, other)):
+        return (
+            f"Work-items do not run in step, even within a warp, and not all may reach a barrier "
+            f"inside the test on {locator.place(test)}. Repeat the test for each step, with the "
+            f"barriers outside it: `if (test) t = ...; {barrier}; if (test) ... = t; {barrier};`"
+        )
     in_loop = any(
         node.type != "if_statement" and node.start_point.row < first
         for node in locator.places.conditions_around(last, max(other.column, writing.column))
@@ -129,6 +135,15 @@ def _race_remedy(locator: Locator, bug: list[Sighting], main: Sighting) -> str:
         f"Put {barrier} between {locator.place(first)} and {locator.place(last)}, "
         "where every work-item of the group reaches it."
     )
+
+
+def _test_around(locator: Locator, *sides: Actor) -> int | None:
+    """The line of an `if` that holds both sides, unless a loop around it is what repeats them."""
+    one, other = (locator.places.conditions_around(side.line, side.column) for side in sides)
+    shared = [node for node in one if node in other]
+    is_repeated = sides[0].line == sides[1].line and shared and shared[-1].type != "if_statement"
+    tests = [node for node in shared if node.type == "if_statement"]
+    return tests[-1].start_point.row + 1 if tests and not is_repeated else None
 
 
 def divergence(locator: Locator, sightings: list[Sighting], arrivals: Arrivals) -> Iterator[Fault]:
