@@ -1,16 +1,22 @@
-"""How long a wrong result waits for its cause, and that a right one waits for nothing."""
+"""How long a wrong result waits for its cause, and what a right one costs, then and now."""
 
+import contextlib
+import subprocess
+import sys
+import tempfile
 from functools import partial
+from pathlib import Path
 
 import numpy as np
+import right_results
 from common import MATMUL, VADD, in_turns, never_seen, report, seconds, start
 
 import clexplore
-from clexplore.analysis.causes import hazards
 from clexplore.evaluation import explaining
 from clexplore.evaluation.evaluator import Evaluator
-from clexplore.source.outline import outline
 
+HERE = Path(__file__).resolve().parent
+FIRST_RELEASE = "4a13f60"
 RAMP = "kernel void ramp(global float *y, int n) { int i = get_global_id(0); y[i] = i / n; }"
 TILES = {"BX": 16, "BY": 16, "WX": 1, "WY": 1, "TK": 16}
 
@@ -56,27 +62,38 @@ def wrong():
         report(title, measured, "3 s beyond its builds", spent - building <= 3)
 
 
-def right():
-    a = np.ones((64, 64), np.float32)
-    kernel = clexplore.Kernel(MATMUL, defines=TILES)
-    cell = partial(kernel.run, {"A": a, "B": a, "n": 64}, a.shape, (16, 16), out="C")
-    cell = partial(cell, expect={"C": 64})
-    schedule = cell().schedule
+@contextlib.contextmanager
+def served(package, device):
+    """Times the runs of `right_results.py` in a process that imports clexplore from `package`."""
+    command = [sys.executable, HERE / "right_results.py", package, device.name]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=package, **pipes) as process:
 
-    def added():
-        outline.cache_clear()  # As for a source that is new.
-        hazards.recursion(schedule)
-        list(hazards.samplers(schedule))
+        def ask(title):
+            print(title, file=process.stdin, flush=True)
+            return float(process.stdout.readline())
 
-    extra, whole = in_turns([lambda: seconds(added), lambda: seconds(cell)], 9)
-    measured = f"{extra * 1e3:.1f} ms, {extra / whole:.1%} of a run with no build"
-    report("reading a right kernel's source, once", measured, "under 5%", extra < 0.05 * whole)
+        yield ask
+
+
+def right(device):
+    with tempfile.TemporaryDirectory() as old, contextlib.ExitStack() as stack:
+        archive = ["git", "archive", FIRST_RELEASE, "clexplore"]
+        packed = subprocess.run(archive, cwd=HERE.parent, stdout=subprocess.PIPE, check=True).stdout
+        subprocess.run(["tar", "x", "-C", old], input=packed, check=True)
+        both = [stack.enter_context(served(each, device)) for each in (old, HERE.parent)]
+        for title in right_results.CASES:
+            runs = [partial(ask, title) for ask in both]
+            in_turns(runs, 1)  # These build.
+            then, now = in_turns(runs, 9)
+            measured = f"{now * 1e3:.0f} ms, {now / then:.2f}× the first release's"
+            report(f"a right {title}", measured, "at most 1×", now <= then)
 
 
 def main():
-    _, parts = start(__doc__, ["wrong", "right"])
+    device, parts = start(__doc__, ["wrong", "right"])
     for part in parts:
-        {"wrong": wrong, "right": right}[part]()
+        {"wrong": wrong, "right": partial(right, device)}[part]()
 
 
 if __name__ == "__main__":
