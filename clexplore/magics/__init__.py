@@ -71,6 +71,8 @@ class ClexploreMagics(Magics):
         --keep NAME[:INDEX]  Which launches keep their data: those of a kernel, one of them, all or
                              none. By default the first of each kernel. May be repeated.
         --keep-limit MIB     The most data to keep; 512 by default.
+        --save PATH          Write it for clexplore.load; with --outputs, the kept launches too.
+        --trace PATH         Write a Chrome trace, for Perfetto.
         --quiet              Show no report.
         """
         from clexplore.magics.profiling import clprofile

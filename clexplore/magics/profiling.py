@@ -2,13 +2,15 @@
 
 import argparse
 import ast
+import inspect
 import keyword
+import shlex
 from typing import Any, NoReturn
 
 from IPython.display import display
 
 from clexplore.model.errors import OptionError
-from clexplore.profiling.options import Keep, add_flags
+from clexplore.profiling.options import Files, Keep, add_flags
 from clexplore.profiling.result import Profiler
 
 
@@ -23,8 +25,8 @@ def clprofile(shell: Any, line: str, cell: str) -> Any:
     add_flags(parser)
     parser.add_argument("--as", dest="name")
     parser.add_argument("--quiet", action="store_true")
-    options = parser.parse_args([word.strip("\"'") for word in line.partition("#")[0].split()])
-    name = options.name
+    options = parser.parse_args(_words(line))
+    name, files = options.name, Files.read(options)
     if name is not None and (not name.isidentifier() or keyword.iskeyword(name)):
         raise OptionError(f"--as needs a name for a Python variable, and {name!r} is not one.")
     profiler = Profiler(Keep.read(options.keep, options.keep_limit), in_flags=True)
@@ -40,6 +42,17 @@ def clprofile(shell: Any, line: str, cell: str) -> Any:
             shell.user_ns[name] = profiler
         if is_recorded and not options.quiet:
             display(profiler)  # type: ignore[no-untyped-call]
+        if is_recorded:
+            files.write(profiler)
+
+
+def _words(line: str) -> list[str]:
+    words = shlex.shlex(line, posix=True)
+    words.whitespace_split, words.escape = True, ""  # A backslash is part of a Windows path.
+    try:
+        return list(words)
+    except ValueError:
+        raise OptionError("%%clprofile: a quote is not closed.") from None
 
 
 def _compiled(shell: Any, cell: str) -> tuple[Any, Any]:
@@ -48,6 +61,12 @@ def _compiled(shell: Any, cell: str) -> tuple[Any, Any]:
     text = "\n" * (1 + blank_lines) + shell.transform_cell(cell)
     file = shell.compile.cache(text, _cell_number(shell), raw_code=f"%%clprofile\n{cell}")
     tree = shell.transform_ast(shell.compile.ast_parse(text, file))
+    may_await = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    if compile(tree, file, "exec", may_await).co_flags & inspect.CO_COROUTINE:
+        raise OptionError(
+            "%%clprofile cannot run a cell that awaits.",
+            "Put its code under `with clexplore.profile() as prof:`, and then show prof.",
+        )
     value: ast.expr = ast.Constant(None)
     if tree.body and isinstance(tree.body[-1], ast.Expr) and not cell.rstrip().endswith(";"):
         value = tree.body.pop().value

@@ -1,12 +1,17 @@
-"""Which launches keep their data, and how that is asked for."""
+"""Which launches keep their data, which files are written, and how that is asked for."""
 
 import argparse
 import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from clexplore.model.errors import OptionError
+
+if TYPE_CHECKING:
+    from clexplore.profiling.result import Profile
 
 DEFAULT_LIMIT_MIB = 512
 _CHOICE = re.compile(r"([^\W\d]\w*)(?::(\d{1,18}))?")
@@ -52,6 +57,36 @@ class Keep:
         return self.choices == frozenset() and not self.is_all
 
 
+@dataclass(frozen=True)
+class Files:
+    save: Path | None
+    trace: Path | None
+    outputs: bool
+
+    @classmethod
+    def read(cls, options: argparse.Namespace) -> "Files":
+        if options.outputs and not options.save:
+            raise OptionError("--outputs needs --save PATH.")
+        return cls(_target(options.save), _target(options.trace), options.outputs)
+
+    def write(self, profile: "Profile") -> None:
+        if self.save:
+            profile.save(self.save, outputs=self.outputs)
+        if self.trace:
+            profile.to_chrome_trace(self.trace)
+
+
+def _target(path: str | None) -> Path | None:
+    """Settled first: the program may change the folder, and may run for hours."""
+    if path is None:
+        return None
+    target = Path(path).expanduser().absolute()
+    if target.is_dir() or not target.parent.is_dir():
+        problem = "it is a folder" if target.is_dir() else "its folder does not exist"
+        raise OptionError(f"cannot write {path}: {problem}.")
+    return target
+
+
 def add_flags(parser: argparse.ArgumentParser) -> None:
     """Those that the magic and the command line share."""
     parser.add_argument(
@@ -67,3 +102,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="MIB",
         help=f"the most data to keep (default: {DEFAULT_LIMIT_MIB})",
     )
+    add = parser.add_argument
+    add("--save", metavar="PATH", help="write the profile for clexplore.load")
+    add("--outputs", action="store_true", help="save the kept launches too, with source and data")
+    add("--trace", metavar="PATH", help="write a Chrome trace, for Perfetto")

@@ -15,7 +15,7 @@ from types import ModuleType, TracebackType
 from typing import Any
 
 from clexplore.model.errors import OptionError
-from clexplore.profiling.options import Keep, add_flags
+from clexplore.profiling.options import Files, Keep, add_flags
 from clexplore.profiling.result import Profile, Profiler
 from clexplore.storage.results import to_data, to_json
 
@@ -32,9 +32,6 @@ def _parser() -> argparse.ArgumentParser:
     add_flags(parser)
     add = parser.add_argument
     add("--json", action="store_true", help="print JSON; the script's output goes to stderr")
-    add("--save", metavar="PATH", help="write the profile for clexplore.load")
-    add("--outputs", action="store_true", help="save the kept launches too, with source and data")
-    add("--trace", metavar="PATH", help="write a Chrome trace, for Perfetto")
     add("script", metavar="SCRIPT.py [ARGS]", nargs=argparse.PARSER, help="the program")
     return parser
 
@@ -48,9 +45,7 @@ def main(words: list[str]) -> int:
     if command[0] != options.script[0]:
         command = words[-len(options.script) - 1 :]
     command = command[1:] if command[0] == "--" and len(command) > 1 else command
-    if options.outputs and not options.save:
-        parser.error("--outputs needs --save PATH")
-    save, trace = _target(options.save), _target(options.trace)
+    files = Files.read(options)
     try:
         source = Path(command[0]).read_bytes()
     except OSError as error:
@@ -68,22 +63,8 @@ def main(words: list[str]) -> int:
     _report(profile, options.json)
     if options.keep and not options.outputs and profiler.recording.kept:
         print("To repeat the kept launches, add --save PATH --outputs.", file=sys.__stderr__)
-    if save:
-        profile.save(save, outputs=options.outputs)
-    if trace:
-        profile.to_chrome_trace(trace)
+    files.write(profile)
     return status
-
-
-def _target(path: str | None) -> Path | None:
-    """Settled first: the script may change the folder, and may run for hours."""
-    if path is None:
-        return None
-    target = Path(path).expanduser().absolute()
-    if target.is_dir() or not target.parent.is_dir():
-        problem = "it is a folder" if target.is_dir() else "its folder does not exist"
-        raise OptionError(f"cannot write {path}: {problem}.")
-    return target
 
 
 def _report(profile: Profile, as_json: bool) -> None:

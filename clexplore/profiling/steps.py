@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from clexplore.engine import discovery, runtimes
 from clexplore.kernel import Kernel
+from clexplore.model import wording
 from clexplore.model.device import Device
 from clexplore.model.errors import DeviceError, Error, OptionError
 from clexplore.model.formula import expression
@@ -132,6 +133,11 @@ class Step(LaunchRecord):
         replaced |= set(options.get("let") or ())
         first = device[0] if isinstance(device, list) and device else device
         kept, kernel = self._prepared(first, replaced)
+        names = [parameter.name for parameter in kernel.signature.parameters]
+        # Every parameter has a recorded value, so a slip would otherwise pass unnoticed.
+        for name in sorted(map(str, (args or {}).keys() - set(names))):
+            near = wording.did_you_mean(name, names)
+            raise OptionError(f"{kernel.signature.declaration} has no parameter {name}.{near}")
         values = arguments.values(kept, kernel.signature, kernel.device, replaced)
         growing = {n: expression(text, f"{n}=") for n, text in self._growing(kernel).items()}
         size = kept.ndrange

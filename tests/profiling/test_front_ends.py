@@ -54,7 +54,7 @@ def test_a_wrong_call_is_refused_before_the_script_runs(tmp_path, capsys):
     assert capsys.readouterr().out == ""
 
 
-def test_the_magic(cpu, run_python):
+def test_the_magic(cpu, run_python, tmp_path):
     script = f"""
 from tests.support import Notebook
 notebook = Notebook()
@@ -63,15 +63,19 @@ cell = notebook.ok("%%clprofile --as prof --keep all\\n\\nfor i in (1, 2):\\n  c
 prof = notebook["prof"]
 assert notebook["i"] == 2 and "42" in cell.stdout + cell.text and "<svg" in cell.html, cell
 assert [step.origin.line for step in prof.kept] == [4, 4], prof.kept
-cell = notebook.run("%%clprofile --as prof\\ncount(queue, (1,), None, x)\\n1 / 0")
+cell = notebook.run("%%clprofile --as prof --save 'a b.json' # why\\ncount(queue, (1,), None, x)\\n1 / 0")
 assert isinstance(cell.error, ZeroDivisionError) and "until ZeroDivisionError" in cell.text
 assert len(notebook["prof"].steps) == 1
 """  # noqa: E501
-    done = run_python(cpu, "-c", script)
+    done = run_python(cpu, "-c", script, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
+    assert len(clexplore.load(tmp_path / "a b.json").steps) == 1
 
 
-@pytest.mark.parametrize("line", ["--as 1x", "--kep all", "--keep", "--keep-limit lots"])
+@pytest.mark.parametrize(
+    "line",
+    ["--as 1x", "--kep all", "--keep", "--keep-limit lots", "--outputs", "--save 'a", "\nawait x"],
+)
 def test_the_magic_refuses_bad_options(notebook, line):
     notebook.fails(f"%%clprofile {line}\nran = True", clexplore.OptionError)
     assert "ran" not in notebook

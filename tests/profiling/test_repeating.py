@@ -15,6 +15,11 @@ def test_a_solvers_last_step(profiled, device):
     assert run.ok and run.device == device and run.ndrange == prof.steps[19].ndrange
 
 
+def test_a_mistyped_argument_is_not_passed_over(profiled, cpu):
+    with pytest.raises(clexplore.OptionError, match="Did you mean next"):
+        profiled("solver", cpu)[0].steps[0].run({"nxet": np.zeros(4096, np.float32)})
+
+
 def test_sub_buffers_offsets_aliases_local_memory_structs_and_images(profiled, device):
     prof, found = profiled("arguments", device)
     mixed, hidden, overlapping, look, _, widen = prof.steps
