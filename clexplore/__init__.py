@@ -16,6 +16,7 @@ from clexplore.model.errors import (
 
 if TYPE_CHECKING:
     from clexplore.decorator import Pipeline, pipeline
+    from clexplore.engine.contexts import context
     from clexplore.engine.discovery import devices
     from clexplore.evaluation.compare import compare
     from clexplore.kernel import Kernel
@@ -47,6 +48,7 @@ __all__ = [
     "Run",
     "Sweep",
     "compare",
+    "context",
     "devices",
     "empty",
     "load",
@@ -71,6 +73,7 @@ _LAZY = {
     "Run": "model.run",
     "Sweep": "model.sweep",
     "compare": "evaluation.compare",
+    "context": "engine.contexts",
     "devices": "engine.discovery",
     "load": "storage.results",
     "profile": "profiling.result",

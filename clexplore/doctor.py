@@ -68,7 +68,7 @@ def _devices() -> Iterator[Observation]:
         else:
             default = ", and is the default" if device == found.default else ""
             yield Observation("good", f"{device.label} builds and runs a kernel{default}.")
-            yield from _timer(discovery.select(device))
+            yield from _peculiarities(discovery.select(device))
     for failure in found.failures:
         tone: Tone = "warn" if found.default or not working else "bad"
         yield Observation(tone, failure.problem, "\n".join(failure.remedies))
@@ -90,6 +90,12 @@ def _devices() -> Iterator[Observation]:
             "conda's pyopencl does not see the system's drivers, and so no GPU.",
             "conda install -c conda-forge ocl-icd-system",
         )
+    if found.default and found.default.runtime == runtimes.INTEL_WHEEL:
+        yield Observation(
+            "note",
+            "pyopencl does not find the default device by itself.",
+            "In your own pyopencl code, get a context from clexplore.context().",
+        )
     if runtimes.oclgrind_wheel():
         yield Observation(
             "warn",
@@ -99,7 +105,13 @@ def _devices() -> Iterator[Observation]:
         )
 
 
-def _timer(device: Device) -> Iterator[Observation]:
+def _peculiarities(device: Device) -> Iterator[Observation]:
+    if device.name.startswith("llvmpipe"):
+        yield Observation(
+            "warn",
+            "llvmpipe leaves a loop after 65,535 turns, and says nothing.",
+            "Long loops give wrong results there. Prefer PoCL or Intel's runtime for the CPU.",
+        )
     if not device.tick_ns:
         yield Observation("warn", BY_HOST)
     elif device.tick_ns != 1:

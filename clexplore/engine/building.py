@@ -25,6 +25,8 @@ def compile_program(
         try:
             reply = ask(worker or runtimes.shared_worker(device.runtime), request, device)
         except BuildError as error:
+            if binary is not None:  # Rusticl aborts on a binary that it cannot read.
+                return attempt(source)
             raise messages.compiler_lost(error, source) from None
         return cast(protocol.Compiled, reply.value)
 

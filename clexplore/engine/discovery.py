@@ -57,16 +57,21 @@ def _runtime_devices(runtime: str) -> list[Device]:
     return _found.get(runtime, [])
 
 
+def identity(device: Device) -> tuple[str, str, str, int]:
+    # Twin cards differ in their place within a platform; one listed twice does not.
+    return device.platform, device.driver, device.name, device.position[1]
+
+
 def _each_device() -> Iterator[Device]:
     """Every device once, asking each runtime only when those before it are used up."""
     seen = set()
     for runtime in _RUNTIMES:
         for device in _runtime_devices(runtime):
-            # Twin cards differ in their place within a platform; one listed twice does not.
-            identity = (device.platform, device.driver, device.name, device.position[1])
             has_own_worker = device.is_simulator and runtimes.environment(runtimes.OCLGRIND)
-            if identity not in seen and not (has_own_worker and runtime != runtimes.OCLGRIND):
-                seen.add(identity)
+            if identity(device) not in seen and not (
+                has_own_worker and runtime != runtimes.OCLGRIND
+            ):
+                seen.add(identity(device))
                 yield device
 
 

@@ -37,6 +37,8 @@ _REMEDIES = {
     "Use a smaller local size.",
     "MEM_OBJECT_ALLOCATION_FAILURE": "The device has too little free memory. Use smaller arrays.",
     "OUT_OF_HOST_MEMORY": "There is too little free memory. Use smaller arrays.",
+    "INVALID_ARG_SIZE": "The driver and its compiler disagree on an argument's size, as Rusticl's "
+    "do on some structs. Pass a struct through a __constant pointer.",
     "INVALID_GLOBAL_WORK_SIZE": "Use a smaller global size.",
     "IMAGE_FORMAT_NOT_SUPPORTED": "Give the image as uint8 or float32, with 4 channels.",
 }

@@ -48,8 +48,13 @@ SOURCE = "\n".join(
 
 @pytest.fixture(scope="module")
 def run(device):
+    has_double = "cl_khr_fp64" in device.extensions
+    source = "\n".join(line for line in SOURCE.split("\n") if has_double or "double" not in line)
+
     def launch(name, size=1, out=(), **args):
-        return Kernel(SOURCE, name, device=device).run(args, size, 1, out=out, repeat=1)
+        if "double" in name and not has_double:
+            pytest.skip("needs double precision")
+        return Kernel(source, name, device=device).run(args, size, 1, out=out, repeat=1)
 
     return launch
 

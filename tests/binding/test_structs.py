@@ -63,6 +63,8 @@ def test_records_are_repacked_by_field_name(device, name, aligned):
 
 @pytest.mark.parametrize("wide", [False, True])
 def test_nested_structs_by_value_and_as_new_outputs(device, wide):
+    if device.family == "rusticl":
+        pytest.skip("Rusticl has no doubles, and refuses this struct at its compiler's own size")
     value, defines = (BODY | {"extra": 9}, {"WIDE": 1}) if wide else (BODY, None)
     outputs = run(device, "body", out={"all": 2, "sum": 1}, defines=defines, b=value).outputs
     assert outputs["sum"].tolist() == [54321]

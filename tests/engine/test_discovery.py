@@ -142,6 +142,17 @@ def test_with_drivers_hidden_the_wheel_comes_first_and_then_the_simulator(simula
     assert python(DEFAULT.format(without_wheel), **hidden) == "oclgrind"
 
 
+def test_a_program_gets_a_context_on_a_runtime_that_pyopencl_does_not_find(tmp_path):
+    if not runtimes.environment(runtimes.INTEL_WHEEL):
+        missing("the cpu extra")
+    script = """
+import os, clexplore
+print(clexplore.context().devices[0].platform.name, os.environ["OCL_ICD_FILENAMES"] or "as before")
+"""
+    hidden = {"OCL_ICD_VENDORS": str(tmp_path), "OCL_ICD_FILENAMES": ""}
+    assert python(script, **hidden) == "Intel(R) OpenCL as before"
+
+
 def test_a_device_that_cannot_build_is_passed_over(simulator):
     device_of("pocl")
     family = python(

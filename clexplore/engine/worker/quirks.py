@@ -49,7 +49,9 @@ def retry_without_argument_info(device: Device, log: str) -> bool:
 
 def max_group_size(device: Device, reported: int) -> int:
     # NVIDIA reports 256 for kernels that launch well at 1024, so there the launch decides.
-    return device.max_work_group_size if device.family == "nvidia" else reported
+    # Rusticl 22 reports 32 for every kernel.
+    understates = device.family == "nvidia" or (device.family == "rusticl" and reported == 32)
+    return device.max_work_group_size if understates else reported
 
 
 def compiles_at_first_launch(device: Device) -> bool:
