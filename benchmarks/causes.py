@@ -85,7 +85,7 @@ def right(device):
         for title in right_results.CASES:
             runs = [partial(ask, title) for ask in both]
             in_turns(runs, 1)  # These build.
-            then, now = in_turns(runs, 9)
+            then, now = in_turns(runs, max(7, int(5 / sum(in_turns(runs, 1)))))
             measured = f"{now * 1e3:.0f} ms, {now / then:.2f}× the first release's"
             report(f"a right {title}", measured, "at most 1×", now <= then)
 

@@ -16,11 +16,13 @@ import numpy as np
 import clexplore
 from clexplore.binding.numbers import without_objects
 from clexplore.measure.footprints import footprint
+from clexplore.model import wording
 from clexplore.model.errors import OptionError
 from clexplore.model.files import full_path, write_atomically
 from clexplore.model.recording import Recording
 from clexplore.model.run import Outputs, Run
 from clexplore.model.sweep import Row, Sweep
+from clexplore.model.timing import Timing
 from clexplore.model.types import Array
 from clexplore.storage import schema
 from clexplore.storage.schema import FORMAT
@@ -121,8 +123,20 @@ def _read(converter: cattrs.Converter, data: dict[str, Any], kind: type) -> Any:
             "remedies": remedies,
             "lists_source": lists_source,
         }
-    present = (field for field in _fields(kind) if field[0] in data)
-    return kind(**{name: converter.structure(data[key], of) for key, name, of in present})
+    values = {}
+    for key, name, of in (field for field in _fields(kind) if field[0] in data):
+        try:
+            values[name] = converter.structure(data[key], of)
+        except Exception as error:
+            error.add_note(key)
+            raise
+    record = kind(**values)
+    # Nothing is slower than NaN, so such a baseline would pass every kernel.
+    if isinstance(record, Timing):
+        times = (record.median_ns, *record.interval_ns, *record.samples_ns)
+        if odd := [each for each in times if not 0 <= each < math.inf]:
+            raise ValueError(f"{odd[0]} is no time")
+    return record
 
 
 def _with_outputs(run: Run, keep_all: bool) -> Run:
@@ -174,17 +188,27 @@ def load(path: str | Path | IO[Any]) -> "Run | Sweep | Profile":
     except (ValueError, RecursionError) as error:
         raise OptionError(f"{path} is not JSON, or is cut short: {error}.") from None
     version = data.get("clexplore_format") if isinstance(data, dict) else None
-    if not isinstance(version, int):
-        raise OptionError(f"{path} is not a clexplore result.", "Write one with result.save(path).")
+    if not isinstance(version, int | float):
+        raise OptionError(
+            f"{path} is not a clexplore result: it has no number under clexplore_format.",
+            "Write one with result.save(path).",
+        )
     if version > FORMAT:
         raise OptionError(
             f"{path} has format {version}, and this clexplore reads up to {FORMAT}.",
             "Upgrade clexplore to open it.",
         )
     try:
-        stored: Stored = _converter().structure(data, _KINDS[data["kind"]])
+        if (kind := data.get("kind")) not in _KINDS:
+            raise ValueError(f"its kind is {kind!r:.40}, not {wording.listing(_KINDS, 'or')}")
+        stored: Stored = _converter().structure(data, _KINDS[kind])
         result = _as_profile(stored) if isinstance(stored, Recording) else stored
         result._repr_html_()  # Values of the right types may still not fit together.
         return result
     except Exception as error:
-        raise OptionError(f"{path} is damaged: {type(error).__name__}: {error}.") from None
+        keys = ".".join(reversed(getattr(error, "__notes__", [])))
+        reason = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise OptionError(
+            f"{path} is damaged{keys and f' at {keys}'}: {reason}.",
+            "Undo any edit to it, or save the result again.",
+        ) from None

@@ -161,6 +161,18 @@ def test_no_edit_of_a_saved_file_gives_a_raw_traceback(run, tmp_path):
     assert refused > 100
 
 
+@pytest.mark.parametrize(
+    ("median", "words"),
+    [(np.nan, "at timing: nan is no time"), ("n/a", "at timing.median_ns: 'n/a' stands where")],
+)
+def test_a_damaged_file_is_told_where(run, tmp_path, median, words):
+    run.save(path := tmp_path / "run.json")
+    data = json.loads(path.read_text())
+    data["timing"]["median_ns"] = median
+    with pytest.raises(OptionError, match=words):
+        clexplore.load(io.StringIO(json.dumps(data)))
+
+
 SCRIPT = """
 import os, tempfile, threading, clexplore
 def launch():
