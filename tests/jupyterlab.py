@@ -43,6 +43,14 @@ class Lab:
         self._wait_until_idle()
         self.page.evaluate("window.jupyterapp.shell.collapseLeft()")
 
+    def reload(self):
+        self.page.reload()
+        self.page.wait_for_function(f"window.jupyterapp && {_PANEL}?.context?.isReady")
+        self._wait_until_idle()
+
+    def restart(self):
+        self.page.evaluate(f"async () => {{ await {_PANEL}.sessionContext.restartKernel() }}")
+
     def _wait_until_idle(self):
         self.page.wait_for_function(f"{_PANEL}.sessionContext.session?.kernel?.status === 'idle'")
 
@@ -54,6 +62,11 @@ class Lab:
     def run_all(self):
         self.command("notebook:run-all-cells")
         self._wait_until_idle()
+
+    def run(self, *indices):
+        for index in indices:
+            self.select(index)
+            self.command("notebook:run-cell")
 
     def select(self, index):
         self.page.evaluate(f"{_PANEL}.content.activeCellIndex = {index}")

@@ -29,6 +29,8 @@ class Script(anywidget.AnyWidget):
     _esm = (resources.files("clexplore.explorer") / "explorer.js").read_text("utf-8")
     still = traitlets.Dict().tag(sync=True)
     """The name and version of the latest still picture."""
+    column = traitlets.Int().tag(sync=True)
+    """The room that a picture has, in pixels."""
 
 
 class Bridge:

@@ -79,6 +79,7 @@ class Exploration:
             self.controls = Controls(self._resolver, space, start)
         self.setting = self.controls.first
         self._recent = self.controls.names
+        self._surveyed: tuple[object, list[Survey]] = None, []
         self.journal = Journal()
         self.sights: dict[Point, Sight] = {}
         self.watches: dict[Point, Watch | None] = {}
@@ -154,7 +155,11 @@ class Exploration:
         self._recent = tuple(dict.fromkeys([*picked, *self._recent]))
 
     def surveys(self, setting: Setting) -> list[Survey]:
-        return surveys(self.controls, setting, self._recent)
+        key, (known, found) = (setting, self._recent, self.controls.version), self._surveyed
+        if key != known:
+            found = surveys(self.controls, setting, self._recent)
+            self._surveyed = key, found
+        return found
 
     def progress(self) -> tuple[int, int]:
         """How many of the charts' choices have been measured, and how many there are."""

@@ -2,9 +2,11 @@
 // marking a panel as out of date at once, also while the kernel is busy with a cell.
 
 const STILL_AFTER_MS = 400;
+const HASTEN_MS = 100;
+const RESIZE_AFTER_MS = 100;
 
 function controlName(element) {
-  return element.closest(".widget-slider").className.match(/\bclx-((?:global|local|pick)-\S+)/)?.[1];
+  return element.closest(".widget-slider").className.match(/\bclx-(step|(?:global|local|pick)-\S+)/)?.[1];
 }
 
 // The same text as Inputs.stamp gives for the setting that a panel was drawn for.
@@ -15,8 +17,7 @@ function stamp(root) {
   return [...parts].map(read).join("|").replace(/\s/g, "");
 }
 
-function markStalePanels(root) {
-  const current = stamp(root);
+function markStalePanels(root, current) {
   const step = root.querySelector(".clx-scrubber .widget-readout")?.textContent.replace(/\D/g, "");
   for (const panel of root.querySelectorAll("[data-choice]")) {
     const isOtherStep = Boolean(panel.dataset.step) && panel.dataset.step !== step;
@@ -38,8 +39,8 @@ function labelSliders(root) {
   }
 }
 
-function takeTypedNumbers(root, model, signal) {
-  const readoutOf = (event) => event.target.closest?.(".clx-controls .widget-readout");
+function takeTypedNumbers(root, enter, signal) {
+  const readoutOf = (event) => event.target.closest?.(".widget-readout");
   let editing = null;
   let refocus = null;
   const finish = (isWanted) => {
@@ -49,7 +50,7 @@ function takeTypedNumbers(root, model, signal) {
     editing = null;
     // The kernel puts the number there if it takes it.
     readout.textContent = before;
-    if (isWanted && text) model.send({ texts: { [controlName(readout)]: text } });
+    if (isWanted && text) enter({ [controlName(readout)]: text });
   };
   const listen = (type, action) =>
     root.addEventListener(type, (event) => readoutOf(event) && action(event, readoutOf(event)), {
@@ -111,6 +112,45 @@ function explainHovering(root, signal) {
   root.addEventListener("pointerleave", () => (tip.hidden = true), { signal });
 }
 
+function reportRoom(root, model, signal) {
+  let timer;
+  const report = () => {
+    // A cell that is scrolled away has no size. The controls have the pictures' columns.
+    if (signal.aborted || !root.offsetWidth || root.matches(".jupyter-widgets-disconnected")) return;
+    const columns = getComputedStyle(root.querySelector(".clx-controls")).gridTemplateColumns;
+    model.set("column", Math.floor(parseFloat(columns)));
+    model.save_changes();
+  };
+  const observer = new ResizeObserver(() => {
+    clearTimeout(timer);
+    timer = setTimeout(report, RESIZE_AFTER_MS);
+  });
+  observer.observe(root);
+  signal.addEventListener("abort", () => observer.disconnect());
+}
+
+// Jupyter's server holds a small message back until the last is acknowledged (Nagle's algorithm),
+// which the browser's side puts off for 40 ms unless it has something to send. So, it sends.
+function hastenReplies(model, signal) {
+  let kernel, timer, until = 0, statuses = 0;
+  const acknowledge = (_, message) => {
+    // Each of these messages brings two of status, which must not bring more.
+    if (message.header.msg_type === "status" && statuses++) return;
+    timer ??= setTimeout(() => {
+      timer = null;
+      if (performance.now() < until) model.send({});
+    });
+  };
+  const leave = () => kernel?.iopubMessage.disconnect(acknowledge);
+  signal.addEventListener("abort", leave);
+  return () => {
+    [until, statuses] = [performance.now() + HASTEN_MS, 0];
+    leave();
+    kernel = model.widget_manager?.kernel;
+    kernel?.iopubMessage.connect(acknowledge);
+  };
+}
+
 // After a reload JupyterLab no longer applies the kernel's updates to the saved picture.
 function keepStillUpToDate(model, signal) {
   function* stills() {
@@ -139,9 +179,18 @@ function keepStillUpToDate(model, signal) {
 }
 
 function attach(root, model, signal) {
-  const restoreFocus = takeTypedNumbers(root, model, signal);
+  const hasten = hastenReplies(model, signal);
+  const enter = (texts) => {
+    hasten();
+    model.send({ texts });
+  };
+  const restoreFocus = takeTypedNumbers(root, enter, signal);
+  let last = stamp(root);
   const refresh = () => {
-    markStalePanels(root);
+    const current = stamp(root);
+    if (current !== last) hasten();
+    last = current;
+    markStalePanels(root, current);
     labelSliders(root);
     restoreFocus();
   };
@@ -152,10 +201,11 @@ function attach(root, model, signal) {
   // On the press, since a chart that is filling in may be drawn anew before the release.
   const press = (event) => {
     const target = event.target.closest("[data-move]");
-    if (target && event.button === 0) model.send({ texts: JSON.parse(target.dataset.move) });
+    if (target && event.button === 0) enter(JSON.parse(target.dataset.move));
   };
   root.addEventListener("pointerdown", press, { signal });
   explainHovering(root, signal);
+  reportRoom(root, model, signal);
   keepStillUpToDate(model, signal);
   refresh();
   root.dataset.ready = "";

@@ -104,8 +104,12 @@ class Filler:
                 timing = summarize(rival.pairs, device, rival.stopped, plan.cold)
                 exploration.record_timing(replace(journal[point], timing=timing))
         tied, entitled = race.tied(), exploration.rivals(survey)
+        shown = {point: journal[point].row().median_ns for point in entitled}
         best = [point for point, rival in rivals.items() if rival in tied and point in entitled]
-        exploration.rankings[entitled] = sorted(best, key=lambda point: rivals[point].estimate_ns)
+        # One that was timed at a better moment may show less than the winner, and so is no loser.
+        least = min(map(shown.__getitem__, best), default=0)
+        best += [point for point in entitled if shown[point] < least]
+        exploration.rankings[entitled] = sorted(best, key=shown.__getitem__)
 
     def _finalists(
         self, survey: Survey, deadline: float

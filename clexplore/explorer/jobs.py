@@ -40,6 +40,8 @@ class Jobs:
         if shell := get_ipython():
             shell.events.register("pre_run_cell", _before_cell)
             shell.events.register("post_run_cell", _after_cell)
+            if shell.displayhook.exec_result:  # The cell that opens the first one began unseen.
+                _cell_is_running.set()
 
     def submit(self, job: Job, chore: Job | None = None) -> None:
         """Cancel whatever is under way, and replace any that waits."""

@@ -18,42 +18,46 @@ from clexplore.views.blocks import Block, Picture, Row
 from clexplore.views.charts import Chart, Curves, HeatMap, Mark
 
 
-def charts(exploration: Exploration) -> Iterator[Block]:
+def charts(exploration: Exploration, width: int) -> list[Block]:
     surveys = exploration.surveys(exploration.setting)
-    if surveys:
-        yield Row([Picture(_chart(exploration, survey).draw) for survey in surveys])
+    return [Picture(partial(_chart(exploration, survey).draw, width)) for survey in surveys]
 
 
-def result(exploration: Exploration) -> list[Block] | None:
+def result(exploration: Exploration, width: int) -> list[Block] | None:
     """The outputs, at the scrubber's step if there is one. None if they are still to be drawn."""
     point = exploration.point
     pictures, step = exploration.pictures(point), exploration.step(point)
     if pictures is None or step is None or not (trace := exploration.journal[point].trace):
-        return pictures and [Row(pictures)]
+        return pictures
     what = "simulation time" if exploration.setting.device.is_simulator else "kernel time"
-    chart = Picture(partial(step_chart, trace, step, what), step_words(trace, step))
-    return [Row([*pictures, chart])]
+    chart = Picture(partial(step_chart, trace, step, what, width), step_words(trace, step))
+    return [*pictures, chart]
 
 
-def launch(exploration: Exploration) -> Iterator[Block]:
+def launch(exploration: Exploration, leading: Sequence[Block], width: int) -> Iterator[Block]:
+    """In pairs, after the `leading` pictures."""
     sight, trial = exploration.sights[exploration.point], exploration.journal[exploration.point]
-    pictures: list[Block] = []
+    pictures = list(leading)
     if exploration.plan.function:
         frame = exploration.frame(exploration.point)
         sight = replace(sight, ndrange=frame.ndrange, gauges=frame.gauges) if frame else sight
     if sight.ndrange:
-        pictures.append(Picture(partial(launch_pictures.ndrange_picture, sight.ndrange)))
+        pictures.append(Picture(partial(launch_pictures.ndrange_picture, sight.ndrange, width)))
     if exploration.step_count(trial.point) and trial.trace:
         pictures.append(trace_view.table(trial.trace, trial.trace.span_ns))
     elif trial.events and not exploration.plan.is_sequence:
         had_its_data = len(trial.events) == 1  # No event but the kernel.
         caption = "No data was transferred." if had_its_data else ""
-        pictures.append(Picture(partial(launch_pictures.event_picture, trial.events), caption))
+        pictures.append(
+            Picture(partial(launch_pictures.event_picture, trial.events, width), caption)
+        )
+    gauges = [sight.gauges] if sight.gauges else []
+    if len(pictures) % 2:
+        pictures, gauges = pictures + gauges, []
     if pictures:
         yield Row(pictures)
-    if sight.gauges:
-        yield sight.gauges
-    if exploration.step_count(trial.point) and trial.trace:
+    yield from gauges
+    if exploration.plan.function and exploration.step_count(trial.point) and trial.trace:
         yield from trace_view.pictures(trial.trace)[:1]
 
 
@@ -72,7 +76,7 @@ def _chart(exploration: Exploration, survey: Survey) -> Chart:
     if exploration.setting.device.is_simulator:
         return curves(None, "simulation time")
     what = "time of all steps" if exploration.plan.is_sequence else "kernel time"
-    return curves(_baseline_ns(exploration), what)
+    return curves(_baseline_ns(exploration) if survey.has_rivals else None, what)
 
 
 def _baseline_ns(exploration: Exploration) -> float | None:

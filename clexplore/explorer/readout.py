@@ -10,6 +10,7 @@ from clexplore.explorer.settings import Controls, Setting
 from clexplore.model import wording
 from clexplore.model.comparison import Comparison
 from clexplore.model.run import Run
+from clexplore.model.spelling import spell
 from clexplore.model.sweep import value_text
 from clexplore.model.timing import Timing
 from clexplore.views import check as check_view
@@ -175,6 +176,8 @@ def _messages(exploration: Exploration, trial: Trial, run: Run | None) -> Iterat
             yield from check_view.blocks(trial.check)
     elif run:
         yield from run_view.problems(run)
+        if not all(each.passed for each in trial.verifications):
+            yield from _fixed_expectation(exploration)
         if trial.dissent:
             remedy = "If every choice should give the same, one is wrong: press Check."
             yield Message("warn", f"The outputs differ: {trial.dissent}.", remedy)
@@ -183,3 +186,20 @@ def _messages(exploration: Exploration, trial: Trial, run: Run | None) -> Iterat
         yield from run_view.cautions(run)
     if watch := exploration.watches.get(trial.point):
         yield watch_view.section(watch)
+
+
+def _fixed_expectation(exploration: Exploration) -> Iterator[Block]:
+    """The right values may be those of the first problem, and not of this one."""
+    plan, controls = exploration.plan, exploration.controls
+    followed = set().union(*(plan.depends(value) for _, value in plan.expect))
+    if followed & {"global_size", "num_groups"}:
+        followed |= plan.depends(plan.global_size)
+    picks = zip(controls.names, exploration.setting.picks, controls.first.picks, strict=True)
+    moved = [name for name, pick, first in picks if pick != first]
+    if names := [name for name in moved if name in controls.problem_names - followed]:
+        listed = wording.listing(names)
+        yield Message(
+            "warn",
+            f"{spell('expect')} does not use {listed}, so the right values have not moved with it.",
+            f"If the answer depends on {listed}, the kernel may be right: write them in its terms.",
+        )

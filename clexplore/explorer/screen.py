@@ -10,10 +10,11 @@ from clexplore.explorer import overview, readout
 from clexplore.explorer.exploration import Exploration
 from clexplore.model.inspections import INSPECTIONS
 from clexplore.views import render
-from clexplore.views.blocks import Block, Message
+from clexplore.views.blocks import Block, Message, Row
 
 _PANEL = Markup('<div class="clx-panel" data-choice="{}" data-step="{}">{}</div>')
 _STALE = Markup('<div class="clx-panel clx-stale"><span class="clx-flag">measuring…</span>{}</div>')
+_WIDTH, _NARROWEST, _WIDEST = 440, 340, 640
 _STOPPED = "Stopped. Move a control, or press Fill in, to go on."
 
 
@@ -25,10 +26,16 @@ def style() -> Markup:
 class Screen:
     def __init__(self, exploration: Exploration) -> None:
         self._exploration = exploration
+        self.width = _WIDTH
+        """Of a picture."""
         self._drawn: dict[str, Markup] = {}
         self._view_html: dict[str, tuple[list[Block], Markup]] = {}
         self.readout, self.notice = widgets.HTML().add_class("clx-readout"), widgets.HTML()
-        self.result = widgets.HTML().add_class("clx-result")
+        self.result, self.beside = widgets.HTML().add_class("clx-result"), widgets.HTML()
+        # One picture of the result leaves room for the first chart.
+        self._has_room = len(exploration.plan.show) == 1 and not exploration.plan.is_sequence
+        shown = [self.result, self.beside] if self._has_room else [self.result]
+        self.showing = widgets.Box(shown).add_class("clx-showing")
         self.panes = {name: widgets.HTML() for name in ("overview", *INSPECTIONS)}
         titles = [name.capitalize() for name in self.panes]
         self.tabs = widgets.Tab(children=list(self.panes.values()), titles=titles)
@@ -39,6 +46,10 @@ class Screen:
     @property
     def open_tab(self) -> str:
         return list(self.panes)[self.tabs.selected_index or 0]
+
+    def fit(self, column: int) -> None:
+        """Pictures are drawn at the page's size, since shrinking would make their text tiny."""
+        self.width = min(max(column, _NARROWEST), _WIDEST)
 
     def notify(self, *blocks: Block) -> None:
         self.notice.value = render.html(blocks) if blocks else ""
@@ -57,20 +68,26 @@ class Screen:
             return _panel(stamp, step, self._drawn[name]) if content else Markup()
 
         self.readout.value = panel("readout", readout.readout(exploration, is_stopped))
-        self.result.value = panel("result", overview.result(exploration), step)
-        charts = panel("charts", overview.charts(exploration))
+        pictures = overview.result(exploration, self.width)
+        self.result.value = panel("result", pictures and [Row(pictures)], step)
+        charts = overview.charts(exploration, self.width)
+        if self._has_room:
+            self.beside.value, charts = panel("beside", charts[:1]), charts[1:]
         # Only a pipeline's launches differ from step to step.
         own_step = step if exploration.plan.function else None
         is_known = exploration.trial and (own_step is None or exploration.frame(exploration.point))
-        below = panel("launch", _below_charts(exploration) if is_known else None, own_step)
-        self.panes["overview"].value = charts + below
+        # An odd chart shares a row with the pictures of the launch, which leaves no hole.
+        paired = len(charts) if is_stopped and not is_known else len(charts) // 2 * 2
+        above = panel("charts", [Row(charts[:paired])] if paired else [])
+        below = _below_charts(exploration, charts[paired:], self.width) if is_known else None
+        self.panes["overview"].value = above + panel("launch", below, own_step)
         for name in INSPECTIONS:
             self.panes[name].value = self._view(name, stamp, step, is_stopped)
 
     def paint_unknown(self) -> None:
         """The controls have moved to where not even the sizes are known."""
         self.readout.value = render.html(readout.unknown(self._exploration))
-        self.result.value = self._stale("result")
+        self.result.value, self.beside.value = self._stale("result"), self._stale("beside")
         self.panes["overview"].value = self._stale("charts") + self._stale("launch")
         for name in INSPECTIONS:
             self.panes[name].value = _note("Working it out…")
@@ -78,9 +95,14 @@ class Screen:
     def still(self) -> Iterator[Block]:
         exploration = self._exploration
         yield from readout.readout(exploration, is_stopped=True)
-        yield from overview.result(exploration) or ()
-        yield from overview.charts(exploration)
-        yield from _below_charts(exploration) if exploration.trial else ()
+        pictures = [
+            *(overview.result(exploration, _WIDTH) or ()),
+            *overview.charts(exploration, _WIDTH),
+        ]
+        if exploration.trial:
+            yield from _below_charts(exploration, pictures, _WIDTH)
+        else:
+            yield Row(pictures)
         yield from exploration.views.sections(
             (exploration.point, exploration.step(exploration.point))
         )
@@ -104,8 +126,8 @@ def _panel(stamp: str, step: int | None, content: Markup) -> Markup:
     return _PANEL.format(stamp, "" if step is None else step, content)
 
 
-def _below_charts(exploration: Exploration) -> Iterator[Block]:
-    yield from overview.launch(exploration)
+def _below_charts(exploration: Exploration, leading: list[Block], width: int) -> Iterator[Block]:
+    yield from overview.launch(exploration, leading, width)
     yield from readout.remarks(exploration)
 
 

@@ -14,6 +14,7 @@ class Scrubber:
         self._own_change = threading.local()
         self.play = widgets.Button(description="Play", icon="play").add_class("clx-play")
         self.slider = widgets.IntSlider(max=1, description="step", readout_format=",d")
+        self.slider.add_class("clx-step")
         self.box = widgets.HBox([self.play, self.slider]).add_class("clx-scrubber")
 
         def moved(change: dict[str, int]) -> None:

@@ -1,6 +1,7 @@
 """Where the controls stand, and where they can go."""
 
 import contextlib
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +19,9 @@ from clexplore.planning.resolver import Configuration, Resolver
 from clexplore.planning.scope import Undecided, to_shape
 from clexplore.planning.space import Space, first_point
 
+_MOST_POINTS_KEPT = 2000
 _GROWTH = {1: 16, 2: 4, 3: 2}
+_WIDTHS = re.compile(r"\bget_(global_size|num_groups|global_linear_id)\b")
 
 Key = tuple[str, Any]
 """A control: ("global", 0), ("local", 1), ("pick", "TS"), ("pad", 0) or ("device", 0)."""
@@ -73,6 +76,8 @@ class Controls:
         self._resolver = resolver
         self._sizes: dict[tuple[Device, tuple[int, ...]], Sizes] = {}
         self._multiples: dict[Device, int] = {}
+        self._points: dict[Setting, Point] = {}
+        """Every repaint asks for those of all the charts' choices."""
         self._fallback = start.global_size(), start.local_size() or ()
         self._data_grows = not plan.function and _data_grows(start)
         ways = {*plan.defines, *self.names} - self.problem_names
@@ -89,12 +94,25 @@ class Controls:
         self.first = Setting(resolver.device, picks, *self._fallback, plan.pad)
         self.reach(self.first, {})
 
+    @property
+    def version(self) -> int:
+        """Grows whenever a stop is added, or more sizes are known."""
+        typed = [*self.typed.values(), *(each.values for each in self.choices.values())]
+        return len(self._sizes) + sum(map(len, typed))
+
     def named(self, picks: Sequence[int]) -> dict[str, Any]:
         pairs = zip(self.names, picks, strict=True)
         return {name: self.choices[name].values[pick] for name, pick in pairs}
 
     def point(self, setting: Setting) -> Point:
         """The same for all settings that give the same launch."""
+        if (point := self._points.get(setting)) is None:
+            if len(self._points) > _MOST_POINTS_KEPT:
+                self._points = {}
+            point = self._points[setting] = self._point(setting)
+        return point
+
+    def _point(self, setting: Setting) -> Point:
         sizes, size = self.sizes(setting), setting.global_size
         if self.plan.function:
             return Point(self.named(setting.picks) | {DEVICE: setting.device})
@@ -228,6 +246,10 @@ def _data_grows(configuration: Configuration) -> bool:
     def follows(value: Any) -> bool:
         return bool(plan.depends(value) & {"global_size", "num_groups"})
 
+    # A width that is a macro, or a number in the source, would outrun arrays that shrink.
+    if plan.depends(plan.global_size) & set(plan.defines):
+        return False
+    knows_width = len(configuration.global_size()) == 1 or bool(_WIDTHS.search(plan.source.text))
     for parameter in configuration.signature().parameters:
         name = parameter.name
         source = plan.outs.get(name) or plan.args.get(name) or plan.lets.get(name)
@@ -242,7 +264,8 @@ def _data_grows(configuration: Configuration) -> bool:
             return False
         if is_size and not follows(source) and not follows(plan.args):
             return False
-    return all(
+        knows_width |= bool(is_size) and follows(source)
+    return knows_width and all(
         follows(value) or plan.depends(value) & {*plan.args, *plan.lets}
         for _, value in plan.expected
     )

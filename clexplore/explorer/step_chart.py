@@ -16,12 +16,12 @@ _COLOURS = (svg.BLUE, svg.GREEN, svg.PURPLE, svg.SKY, svg.RED)
 
 def step_words(trace: Trace, step: int) -> str:
     launch = Launches(trace)[step]
-    place = f", launched on {launch.origin.place}" if launch.origin else ""
+    place = f", from {launch.origin.place}" if launch.origin else ""
     took = wording.duration(launch.end_ns - launch.start_ns)
     return f"Step {step:,}: {launch.kernel}{place}; {launch.ndrange}; {took}."
 
 
-def step_chart(trace: Trace, step: int, y_label: str) -> Markup:
+def step_chart(trace: Trace, step: int, y_label: str, width: int) -> Markup:
     """Where there are many steps, a bar is the median of those under it."""
     launches = trace.launches
     times, count = (trace.end_ns - trace.start_ns)[launches], len(launches)
@@ -29,7 +29,8 @@ def step_chart(trace: Trace, step: int, y_label: str) -> Markup:
     spans = list(itertools.pairwise(edges))
     heights = [float(np.median(times[first:end])) for first, end in spans]
     across = svg.linear_axis(-0.5, count - 0.5, "step", whole=True)
-    plot = svg.Plot("Time of each launch", across, svg.time_axis(0, max(heights) * 1.1, y_label))
+    up = svg.time_axis(0, max(heights) * 1.1, y_label)
+    plot = svg.Plot("Time of each launch", across, up, width)
     colours = dict(zip(trace.kernels, _COLOURS, strict=False))
     for (first, end), height in zip(spans, heights, strict=True):
         left, right, top = plot.x(first - 0.5), plot.x(end - 0.5), plot.y(height)

@@ -1,6 +1,7 @@
 """The sizes at which the sliders stop."""
 
 import math
+from functools import lru_cache
 
 _GLOBAL_STEPS = 12
 # Past so many multiples of the preferred size, neighbours differ by too little to be worth a stop.
@@ -14,17 +15,19 @@ def round_sizes(size: int, limit: int, dimensions: int) -> set[int]:
     return {2**n for n in range(min(top, 2 * size - 1).bit_length())}
 
 
-def _divisors(size: int, limit: int) -> set[int]:
-    return {n for n in range(1, min(size, limit) + 1) if size % n == 0}
+@lru_cache(256)
+def _divisors(size: int, limit: int) -> frozenset[int]:
+    return frozenset(n for n in range(1, min(size, limit) + 1) if size % n == 0)
 
 
 def local_stops(size: int, limit: int, dimensions: int, multiple: int, pad: bool) -> set[int]:
     """For one dimension. A multiple that does not divide the global size needs padding."""
     stops = round_sizes(size, limit, dimensions) | _divisors(size, limit)
-    for count in range(1, min(limit, size + multiple - 1) // multiple + 1) if pad else ():
-        spacing = 2 ** (count.bit_length() - 1) // _MULTIPLES_IN_AN_OCTAVE
-        if count <= _EVERY_MULTIPLE_UP_TO or count % spacing == 0:
-            stops.add(count * multiple)
+    count = 1
+    while pad and count * multiple <= min(limit, size + multiple - 1):
+        stops.add(count * multiple)
+        octave = 2 ** (count.bit_length() - 1)
+        count += 1 if count < _EVERY_MULTIPLE_UP_TO else octave // _MULTIPLES_IN_AN_OCTAVE
     return stops
 
 

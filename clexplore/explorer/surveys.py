@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from clexplore.explorer.settings import Controls, Moves, Setting, Unsized
+from clexplore.model import wording
 from clexplore.model.point import Point
 from clexplore.views import svg
 
@@ -59,7 +60,9 @@ def surveys(controls: Controls, setting: Setting, recent: Sequence[str]) -> list
     if others:
         found.append(_named(controls, setting, others[:1], False))
     if setting.global_size:
-        found.append(_global_sizes(controls, setting, sizing[0] if sizing else None))
+        sizes = _global_sizes(controls, setting, sizing[0] if sizing else None)
+        if len(sizes.spots) > 1:
+            found.append(sizes)
     return found
 
 
@@ -95,7 +98,12 @@ def _local_sizes(controls: Controls, setting: Setting) -> Survey:
         shape[:2] for shape in controls.sizes(setting).local_choices if shape[2:] == current[2:]
     }
     has_choices = controls.sizes(setting).local_choices
-    shapes = sorted({*given, current[:2]}) if has_choices else itertools.product(*sides)
+    shapes = sorted({*given, current[:2]} if has_choices else itertools.product(*sides))
+    depth = "".join(f", at {size} in dimension 2" for size in current[2:])
+    if has_choices and len(shapes) <= max(map(len, sides)):  # Too few for a map.
+        spots = [_spot(controls, setting, (n,), _to("local", s)) for n, s in enumerate(shapes)]
+        axis = Axis(name, dict(enumerate(map(wording.shape, shapes))))
+        return Survey(name + depth, [axis], spots, True)
     spots = [
         _spot(controls, setting, tuple(map(list.index, sides, shape)), _to("local", shape))
         for shape in shapes
@@ -104,7 +112,6 @@ def _local_sizes(controls: Controls, setting: Setting) -> Survey:
         Axis(title, {place: str(size) for place, size in enumerate(side)})
         for title, side in zip(("local size in dimension 0", "dimension 1"), sides, strict=True)
     ]
-    depth = "".join(f", at {size} in dimension 2" for size in current[2:])
     return Survey(name + depth, axes, spots, True)
 
 

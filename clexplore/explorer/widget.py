@@ -14,6 +14,7 @@ import ipywidgets as widgets
 from markupsafe import Markup, escape
 
 from clexplore.engine import discovery
+from clexplore.engine.supervisor import is_cancelled
 from clexplore.evaluation.evaluator import exclusive
 from clexplore.explorer import readout, screen
 from clexplore.explorer.bridge import Bridge
@@ -38,6 +39,8 @@ from clexplore.views.sweep import failure_message
 _PATIENCE_S = 0.08
 _REST_S = 0.15
 _REPAINT_EVERY_S = 0.25
+# Finding the other devices starts their runtimes, which would hold up the first curve.
+_DEVICES_AFTER_S = 3.0
 # Play takes about this long, unless that would make its frames too quick or too slow to follow.
 _PLAY_S, _FRAME_S = 5.0, (0.05, 0.6)
 
@@ -72,6 +75,7 @@ class Explorer:
             self._screen.tabs,
         )
         self.tabs.observe(lambda _: self._submit(), "selected_index")
+        self._bridge.script.observe(lambda change: self._resized(change.new), "column")
         self.status = widgets.HTML().add_class("clx-status")
         self.buttons = {
             "fill": _button("Fill in", "Measure every point, however long it takes", self._fill),
@@ -88,13 +92,14 @@ class Explorer:
             self.readout,
             self.notice,
             *([self.scrubber.box] if plan.is_sequence else []),
-            self.result,
+            self._screen.showing,
             self.tabs,
             self._bridge.script,
         ]
         self.widget = widgets.VBox(parts).add_class("clx-explorer")
         with self._spelled():
             self._measure(self.exploration.setting, rest=lambda: None)
+        self._devices_due = time.monotonic() + _DEVICES_AFTER_S
         self._submit()
 
     def show(self) -> None:
@@ -162,6 +167,11 @@ class Explorer:
                 self._say("measuring…")
                 self._paint()
 
+    def _resized(self, column: int) -> None:
+        with self._reporting():
+            self._screen.fit(column)
+            self._paint()
+
     def _is_drawn(self) -> bool:
         return self.exploration.pictures(self.exploration.point) is not None
 
@@ -201,19 +211,15 @@ class Explorer:
             if "check" in self._wishes:
                 self._say("checking…")
                 self._grant("check", partial(self.exploration.check, setting))
-            if not self._has_devices:
-                self._offer_devices()
-            if "fill" in self._wishes:
-                self._grant(
-                    "fill", partial(self._fill_in, Filler(self.exploration, setting, math.inf))
-                )
         self._say(None)
 
     def _grant(self, wish: str, action: Callable[[], None]) -> None:
         """A wish outlasts a change of tab, which cancels its job; an error ends it."""
         with self._reporting():
             action()
-        self._wishes.discard(wish)
+        with self._lock:
+            if not is_cancelled():  # Else it may have been asked for again.
+                self._wishes.discard(wish)
         self._paint()
 
     def _measure(self, setting: Setting, rest: Callable[[], None]) -> None:
@@ -239,6 +245,8 @@ class Explorer:
         self._say("measuring…")
 
     def _offer_devices(self) -> None:
+        if self._has_devices:
+            return
         with exclusive():
             devices = discovery.devices()
         with self._lock:
@@ -252,12 +260,15 @@ class Explorer:
             if self._is_playing:
                 self._play_on(setting)
             self._update_still()
-            if not (self._jobs.synchronous or self._is_stopped or setting.device.is_simulator):
+            is_held = self._jobs.synchronous or self._is_stopped or setting.device.is_simulator
+            if (is_asked := "fill" in self._wishes) or not is_held:
                 if not fillers:
                     budget_s = self.exploration.budget_s or DEFAULT_BUDGET_S
+                    budget_s = math.inf if is_asked else budget_s
                     fillers.append(Filler(self.exploration, setting, budget_s))
-                self._fill_in(fillers[0])
+                self._grant("fill", partial(self._fill_in, fillers[0]))
                 self._update_still()
+            self._offer_devices()
         self._say(None)
 
     def _fill_in(self, filler: Filler) -> None:
@@ -269,6 +280,8 @@ class Explorer:
                     self._say(f"{activity}: {done} of {total}")
                     self._paint()
                     due, doing = time.monotonic() + _REPAINT_EVERY_S, activity
+                if time.monotonic() > self._devices_due:
+                    self._offer_devices()
         finally:
             self._say(None)
             self._paint()

@@ -42,8 +42,7 @@ def ndrange_picture(ndrange: NDRange, width: float = 440) -> Markup:
     height = 44.0 if is_flat else min(24.0 * groups[1] + 20, 100.0)
     drawing = svg.Drawing(width, top + height + 36, "how the NDRange is cut into groups")
     drawing.title(
-        f"{wording.shape(ndrange.num_groups)} groups "
-        f"of {wording.shape(ndrange.local_size)} work-items"
+        f"{_counted(ndrange.num_groups, 'group')} of {_counted(ndrange.local_size, 'work-item')}"
     )
     columns = _spans(groups[0], 8, left, width - left)
     rows = _spans(groups[1], 6, top, height)
@@ -88,6 +87,10 @@ def ndrange_picture(ndrange: NDRange, width: float = 440) -> Markup:
         opacity=0.75,
     )
     return drawing.markup()
+
+
+def _counted(shape: tuple[int, ...], noun: str) -> str:
+    return f"{wording.shape(shape)} {noun}{'' if shape == (1,) else 's'}"
 
 
 def _draw_group(

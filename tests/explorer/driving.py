@@ -19,6 +19,16 @@ kernel void moody(volatile global int *x) {
     while (size == 2 && x[0] >= 0) {}
     x[get_global_id(0)] += size == 4 ? 2 : 1;
 }"""
+COUNT = """
+kernel void count(global const int *u, global int *next, int step) {
+    next[get_global_id(0)] = u[get_global_id(0)] + step + 1;
+}"""
+HALVE = """
+kernel void halve(global const int *x, global int *sums) {
+    int i = get_global_id(0), sum = 0;
+    for (int j = 0; j < F; j++) sum += x[F * i + j];
+    sums[i] = sum;
+}"""
 ONES = "\nkernel void k(global int *x) { x[get_global_id(0)] = 1; }"
 
 
@@ -62,7 +72,7 @@ def enter(explorer, control, text):
 
 def press(explorer, button):
     explorer.buttons[button].click()
-    settled(explorer)
+    settled(explorer, filled=button == "fill")
     return words(explorer.notice)
 
 

@@ -1,81 +1,342 @@
-"""The whole product in a real JupyterLab."""
+"""The whole product in a real JupyterLab. The tests share one page, and run in their order."""
 
+import random
 import re
 
+import nbformat
 import pytest
+from nbconvert import HTMLExporter
 from playwright.sync_api import expect
 
+from tests.explorer.driving import COUNT, HALVE, MOODY
 from tests.jupyterlab import jupyterlab
 from tests.support import VADD
 
 expect.set_options(timeout=60_000)
 
-CELLS = [
-    "%load_ext clexplore\n%cldevice cpu\nimport numpy as np\nn = 10_000\na = b = np.ones(n, 'f4')",
-    "%%clkernel --global n --local 64 --pad --out c --expect c=a+b --explore" + VADD,
-]
+SETUP = f"""%load_ext clexplore
+%cldevice cpu
+import clexplore, numpy as np
+n, u, x = 12, np.zeros(4, "i4"), np.zeros(16, "i4")
+a = b = np.ones(n, "f4")
+halve = clexplore.Kernel({HALVE!r}, defines=dict(F=2))"""
+ADDING = "%%clkernel --global n --local 4 --out c --expect c=a+b" + VADD
+DRAWING = """%%clkernel --global [(4, 2)] --local ([2, 1], [2, 1]) --let zoom=[0.5, 2.0]
+//% --out o --show o --explore
+kernel void draw(global float *o, float zoom) {
+    int i = get_global_id(1) * 4 + get_global_id(0);
+    o[i] = zoom * i + (get_local_size(0) * get_local_size(1) == 1);
+}"""
+FAILING = """%%clkernel -D TS=[8, 4, 1] -D SEED=0x1F -D FLAG --global [16] --local TS
+//% --out x --expect x=1 --explore"""
+LOOPING = "%%clkernel --global [4] --local [2] --steps 5 --swap u,next --out next --explore"
+PIPELINE = """@clexplore.pipeline
+def total(x):
+    while x.size > 1:
+        sums = clexplore.zeros(x.size // 2, np.int32)
+        halve[(sums.size,), (1,)](x, sums)
+        x = sums
+    return x
+
+total.explore({"x": np.ones(8, np.int32)}, expect={"result": 8})"""
 ENDLESS = "\nkernel void k(volatile global int *x) { while (*x >= 0) {} }"
+CELLS = [
+    SETUP,
+    ADDING.replace("\n", " --where local_size!=2 --explore\n", 1),
+    DRAWING,
+    FAILING + MOODY,
+    LOOPING + COUNT,
+    PIPELINE,
+    "%%clkernel --global 16 --local [8, 16] --out x" + MOODY,
+]
+# At each frame, notes any panel that is not marked and yet speaks of another group size.
+WATCH = r"""root => {
+    const watch = (window.watch = {frames: 0, stale: []});
+    (function look() {
+        const size = root.querySelector(".clx-local-0 .widget-readout").textContent;
+        const option = root.querySelector("select").selectedOptions[0];
+        const device = option.text.replace(/\s/g, " ").split(": ")[1];
+        for (const panel of root.querySelectorAll(".clx-panel:not(.clx-stale)")) {
+            const text = panel.textContent.replace(/\s/g, " ");
+            const sizes = [...text.matchAll(/(?:group size|groups? of) (\d+)/g)].map(m => m[1]);
+            const isAway = panel.closest(".clx-readout") && !text.includes(device);
+            if (isAway || sizes.some(each => each !== size)) watch.stale.push([size, text]);
+            watch.frames += sizes.length > 0;
+        }
+        if (window.watch) requestAnimationFrame(look);
+    })();
+}"""
+
+
+class Shown:
+    """The explorer under a cell."""
+
+    def __init__(self, lab, index):
+        self.page, self.cell = lab.page, lab.cell(index)
+        self.root = self.cell.locator(".clx-explorer")
+        self.readout, self.result = self.part(".clx-readout"), self.part(".clx-result")
+        self.pane = self.part(".widget-tab-contents > :visible")
+        self.still = self.cell.locator(".clx-still")
+
+    def part(self, selector):
+        return self.root.locator(selector)
+
+    def says(self, pattern):
+        pattern = re.compile(pattern.replace(" ", r"\s+"), re.S)
+        expect(self.readout.locator(".clx-panel:not(.clx-stale)")).to_contain_text(pattern)
+
+    def is_filled(self):
+        expect(self.part(".clx-status")).to_have_text(re.compile(r"^\s*(\d+) of \1 choices? meas"))
+
+    def handle(self, control):
+        return self.part(f".clx-{control} .noUi-handle")
+
+    def type(self, control, text):
+        self.part(f".clx-{control} .widget-readout").focus()
+        self.page.keyboard.type(text)
+        self.page.keyboard.press("Enter")
+
+    def press(self, name):
+        self.root.get_by_role("button", name=name).press("Enter")
+
+    def open_tab(self, name):
+        self.root.get_by_role("tab", name=name).click()
+
+    def point(self, tip):
+        return self.part("[data-move]").filter(has_text=re.compile(tip)).first
 
 
 @pytest.fixture(scope="module")
 def lab(cpu, chromium, tmp_path_factory):
-    with jupyterlab(tmp_path_factory.mktemp("lab"), chromium) as opened:
+    with jupyterlab(tmp_path_factory.mktemp("lab"), chromium, width=900) as opened:
         opened.open("explore.ipynb", CELLS)
         opened.run_all()
         yield opened
 
 
-def test_sliders_drive_the_numbers_and_a_saved_notebook_keeps_the_last_picture(lab):
-    cell = lab.cell(1)
-    readout, local = cell.locator(".clx-readout"), cell.locator(".clx-local-0 .noUi-handle")
-    expect(readout).to_contain_text(re.compile(r"group size 64\s+groups 157"))
-    local.focus()
+def test_it_fills_itself_under_one_header_and_a_click_goes_to_a_point(lab):
+    shown = Shown(lab, 1)
+    shown.is_filled()
+    expect(shown.pane).to_contain_text("★ fastest")
+    expect(shown.cell.locator(".clx-header:visible")).to_have_count(1)
+    for tip in ("local 8: illegal", "local 2: excluded", "local 1: .*s ±"):
+        expect(shown.point(tip)).to_be_attached()
+    shown.point("global 12, local 3: .*s ±").click()
+    shown.says("correct.*group size 3 groups 4")
+    expect(shown.part(".clx-local-0 .widget-readout")).to_have_text("3")
+
+
+def test_the_keyboard_reaches_every_size(lab):
+    shown = Shown(lab, 1)
+    shown.handle("local-0").focus()
     # The second key press shows that a repaint does not take the focus away.
-    for size, groups in ((128, 79), (256, 40)):
+    for size in (4, 6):
         lab.page.keyboard.press("ArrowRight")
-        expect(readout).to_contain_text(
-            re.compile(rf"correct.*µs.*group size {size}\s+groups {groups}", re.S)
-        )
-    expect(cell.locator(".clx-explorer svg").first.locator("[data-point]")).to_have_count(3)
-
-    cell.get_by_role("checkbox").uncheck()
-    expect(readout).to_contain_text("local size 256 does not divide global size 10000")
-    cell.locator(".clx-global-0 .noUi-handle").press("ArrowLeft")
-    expect(readout).to_contain_text("leaves 5,904 elements of c unwritten")
-    cell.get_by_role("button", name="Magic line").press("Enter")
-    expect(cell.locator(".clx-explorer pre")).to_contain_text("--global 4096 --local 256")
-
-    snapshot = cell.locator("[class^=clx-snapshot]")
-    expect(snapshot).to_contain_text("16 groups of 256")
-    expect(snapshot).to_be_hidden()
-    saved = lab.save("explore.ipynb").cells[1].outputs[-1].data["text/html"]
-    assert "16 groups of 256" in saved and "<svg" in saved
+        shown.says(f"correct.*group size {size} groups {12 // size}")
+    for key in ("Tab", "5", "Enter"):
+        lab.page.keyboard.press(key)
+    shown.says("local size 5 does not divide global size 12")
+    expect(shown.handle("local-0")).to_be_focused()
+    shown.handle("global-0").press("ArrowLeft")
+    shown.says("work-items 10 .*leaves 2 elements of c unwritten")
+    shown.type("global-0", "12")
+    shown.root.get_by_role("checkbox").press("Space")
+    shown.says("correct.*and 3 of padding")
+    shown.type("local-0", "many")
+    expect(shown.root).to_contain_text("many is not a number")
+    expect(shown.part(".clx-local-0 .widget-readout")).to_have_text("5")
 
 
-def test_tabs_work_from_the_keyboard(lab):
-    lab.cell(1).get_by_role("tab", name="Overview").focus()
+def test_hovering_gives_a_work_items_ids(lab):
+    shown = Shown(lab, 1)
+    box = shown.part('[data-group="2 0"]')
+    width = shown.root.evaluate(
+        "e => e.querySelector('[data-group]').getBoundingClientRect().width"
+    )
+    box.hover(position={"x": 0.7 * width, "y": 5})
+    expect(shown.part(".clx-tip")).to_have_text("global id 13, local id 3, group id 2: padding")
+
+
+def test_tabs_work_from_the_keyboard_and_one_has_the_source(lab):
+    shown = Shown(lab, 1)
+    shown.root.get_by_role("tab", name="Overview").focus()
     for key in ("ArrowRight", "Enter"):
         lab.page.keyboard.press(key)
-    expect(lab.cell(1).locator(".widget-tab-contents > :visible")).to_contain_text(
-        "16 work-groups in"
+    expect(shown.pane).to_contain_text("3 work-groups in")
+    shown.open_tab("Lines")
+    expect(shown.pane.locator("tr", has_text="get_global_id").locator("td").first).to_have_text(
+        "15"
     )
-    expect(lab.cell(1).get_by_role("tab", name="Timeline")).to_have_attribute(
-        "aria-selected", "true"
-    )
+    shown.open_tab("Overview")
 
 
-def test_the_report_follows_the_theme(lab):
+def test_a_narrowed_range_has_no_verdict_against_a_pin_and_check_stays(lab):
+    shown = Shown(lab, 1)
+    shown.press("Check")
+    shown.says("Checked")
+    shown.press("Pin baseline")
+    shown.says("baseline this choice")
+    shown.type("global-0", "5")
+    shown.says("no verdict the problems differ")
+    shown.type("global-0", "12")
+    shown.says("Checked")
+
+
+def test_the_simulator_has_no_baseline(lab, simulator):
+    shown = Shown(lab, 1)
+    expect(shown.pane).to_contain_text("baseline")
+    devices = shown.part("select")
+    own = devices.input_value()
+    devices.select_option(label=devices.locator("option", has_text="Oclgrind").text_content())
+    shown.says("simulation time")
+    expect(shown.pane).not_to_contain_text("baseline")
+    devices.select_option(own)
+    shown.says("kernel time")
+
+
+def test_no_frame_shows_a_stale_number(lab):
+    shown, chance = Shown(lab, 1), random.Random(0)
+    devices = shown.part("select")
+    slide = lambda: shown.handle("local-0").press(chance.choice(["ArrowLeft", "ArrowRight"]))  # noqa: E731
+    actions = [
+        *[slide] * 4,
+        lambda: devices.select_option(index=chance.choice([own, own, last])),
+        lambda: shown.open_tab(chance.choice(["Overview", "Lines"])),
+        lambda: shown.press(re.compile("[Pp]in")),
+        lambda: shown.root.get_by_role("button", name="Cancel").dispatch_event("click"),
+    ]
+    own, last = devices.evaluate("list => [list.selectedIndex, list.length - 1]")
+    shown.root.evaluate(WATCH)
+    for _ in range(30):
+        chance.choice(actions)()
+        lab.page.wait_for_timeout(chance.choice([0, 0, 30, 200]))
+    devices.select_option(index=own)
+    shown.open_tab("Overview")
+    shown.type("local-0", "12")
+    shown.says("correct.*group size 12 ")
+    watch = lab.page.evaluate("() => { const all = window.watch; window.watch = null; return all }")
+    assert watch["stale"] == [] and watch["frames"] > 30
+
+
+def test_the_result_follows_a_float_and_the_heat_map_takes_clicks(lab):
+    shown = Shown(lab, 2)
+    shown.is_filled()
+    shown.handle("pick-zoom").press("ArrowRight")
+    expect(shown.result).to_contain_text("14")
+    shown.type("pick-zoom", "1.25")
+    expect(shown.result).to_contain_text("8.75")
+    expect(shown.root).to_contain_text("≠ outputs differ")
+    shown.point("local 1×1: .*s ±").click()
+    shown.says("outputs differ.*group size 1 × 1")
+    shown.press("Fill in")
+    shown.is_filled()
+    shown.says("The outputs differ")
+
+
+def test_failing_choices_are_named_and_none_is_a_baseline(lab):
+    shown = Shown(lab, 3)
+    expect(shown.part(".clx-status")).to_contain_text("3 of 3 choices measured")
+    shown.press("Magic line")
+    expect(shown.part("pre")).to_contain_text("-D TS=8 -D SEED=0x1F -D FLAG")
+    shown.point("TS 1,.*crashed").click()
+    shown.says("it crashed.*group size 1 ")
+    shown.handle("pick-TS").press("ArrowLeft")
+    shown.says("wrong result.*group size 4 ")
+    shown.press("Pin baseline")
+    expect(shown.root).to_contain_text("cannot be the baseline")
+
+
+def test_cancel_stops_an_endless_choice_and_its_tab(lab):
+    shown = Shown(lab, 3)
+    shown.open_tab("Timeline")
+    shown.type("pick-TS", "2")
+    expect(shown.readout).to_contain_text("measuring…")
+    shown.root.get_by_role("button", name="Cancel").click()
+    shown.says("stopped.*not measured")
+    expect(shown.pane).to_contain_text("Stopped.")
+
+
+def test_the_scrubber_moves_through_a_loop_and_a_pipeline(lab):
+    loop, pipeline = Shown(lab, 4), Shown(lab, 5)
+    loop.handle("step").press("ArrowLeft")
+    expect(loop.result).to_contain_text(re.compile(r"value\s*10\s*10.*Step 3: count", re.S))
+    loop.point("step 0:").click()
+    expect(loop.result).to_contain_text("Step 0: count")
+    loop.press("Play")
+    for text in ("Step 2: count", "Step 4: count"):
+        loop.result.get_by_text(text).wait_for()
+    expect(loop.root.get_by_role("button", name="Play")).to_be_visible()
+    pipeline.says("correct.*launches 3")
+    pipeline.type("step", "0")
+    expect(pipeline.result).to_contain_text(re.compile(r"sums of halve.*value(\s*2){4}", re.S))
+    expect(pipeline.pane).to_contain_text("4 groups of 1 work-item")
+
+
+def test_it_fits_900_pixels_and_follows_the_theme(lab):
     def brightness():
-        colour = (
-            lab.cell(1)
-            .locator(".clx-explorer svg text")
-            .first.evaluate("e => getComputedStyle(e).fill")
-        )
-        return int(re.findall(r"\d+", colour)[0])
+        text = Shown(lab, 1).part("svg text").first
+        return int(re.findall(r"\d+", text.evaluate("e => getComputedStyle(e).fill"))[0])
 
+    overflows = "all => all.filter(e => e.scrollWidth > e.clientWidth + 1).length"
+    assert lab.page.locator(".jp-OutputArea-output, .clx-explorer").evaluate_all(overflows) == 0
+    chart = Shown(lab, 1).part("svg").first
+    assert chart.bounding_box()["width"] > 0.9 * float(chart.get_attribute("width"))
     assert brightness() < 80
     lab.theme("Dark")
     assert brightness() > 200
+
+
+def test_after_a_reload_it_works_and_the_saved_picture_follows(lab):
+    lab.save("explore.ipynb")
+    lab.reload()
+    shown = Shown(lab, 1)
+    expect(shown.root).to_have_attribute("data-ready", "")
+    shown.type("local-0", "3")
+    shown.says("correct.*group size 3 groups 4")
+    expect(shown.still).to_contain_text("4 groups of 3")
+    expect(shown.still).to_be_hidden()
+    assert "4 groups of 3" in lab.save("explore.ipynb").cells[1].outputs[-1].data["text/html"]
+
+
+def test_after_a_restart_it_shows_its_last_picture(lab):
+    lab.restart()
+    shown = Shown(lab, 1)
+    for is_reloaded in (False, True):
+        if is_reloaded:
+            lab.save("explore.ipynb")
+            lab.reload()
+        expect(shown.still.get_by_text("Run the cell")).to_be_visible()
+        expect(shown.still.locator("svg", has_text="4 groups of 3")).to_be_visible()
+        expect(shown.cell.locator(".jp-OutputArea-child:visible")).to_have_count(1)
+
+
+def assert_has_its_pictures(place, count):
+    pictures = place.locator(".clx-picture")
+    expect(pictures).to_have_count(count)
+    expect(pictures.locator(":is(img, svg):visible")).to_have_count(count)
+    assert pictures.locator("img").evaluate_all("all => all.every(e => e.naturalWidth > 100)")
+    assert "Time against" not in " ".join(pictures.all_inner_texts())
+
+
+def test_pictures_show_in_a_notebook_that_is_not_trusted_and_in_nbconvert(lab):
+    notebook = lab.save("explore.ipynb")
+    pages = [cell.outputs[-1].data["text/html"] for cell in notebook.cells[1:]]
+    counts = [page.count('<div class="clx-picture"') for page in pages]
+    assert min(counts) > 0
+    notebook.cells[0].source += "\n# Changed, so that its signature no longer holds."
+    nbformat.write(notebook, lab.folder / "sent.ipynb")
+    lab.open("sent.ipynb")
+    for index, count in enumerate(counts, 1):
+        assert_has_its_pictures(lab.cell(index), count)
+    assert lab.page.locator(".clx-picture svg").count() == 0
+    expect(lab.page.get_by_text("model not found").locator("visible=true")).to_have_count(0)
+
+    page = lab.page.context.browser.new_page(java_script_enabled=False)
+    page.route("**/*", lambda route: route.abort())
+    page.set_content(HTMLExporter().from_notebook_node(notebook)[0])
+    expect(page.locator(".clx-picture svg:visible")).to_have_count(sum(counts))
+    expect(page.locator(".clx-picture img:visible")).to_have_count(0)
+    page.close()
 
 
 def test_kernel_cells_are_highlighted_as_opencl_c(lab):
@@ -98,34 +359,35 @@ def test_kernel_cells_are_highlighted_as_opencl_c(lab):
 
 
 def test_a_size_that_is_let_moves_the_global_slider_and_its_stops(lab):
-    line = "%%clkernel --let n=[64, 1024] --global n --local 8 --out x --explore"
-    lab.open("let.ipynb", [CELLS[0], line + "\nkernel void k(global int *x, int n) { *x = n; }"])
-    lab.run_all()
-    cell = lab.cell(1)
-    cell.locator(".clx-pick-n .noUi-handle").press("ArrowRight")
-    expect(cell.locator(".clx-global-0 .widget-readout")).to_have_text("1,024")
-    expect(cell.locator(".clx-pick-n .noUi-handle")).to_be_focused()
-    cell.locator(".clx-global-0 .noUi-handle").press("ArrowLeft")
-    expect(cell.locator(".clx-readout")).to_contain_text("work-items 512")
+    line = "%%clkernel --let n=[64, 1024] --global n --local [8] --out y --explore"
+    lab.open(
+        "more.ipynb",
+        [
+            SETUP,
+            line + "\nkernel void k(global int *y, int n) { y[get_global_id(0)] = n; }",
+            "%%clkernel --no-launch" + ENDLESS,
+            "%%clkernel --global 1 --out x --timeout 500" + ENDLESS,
+            ADDING,
+        ],
+    )
+    lab.run(0, 1)
+    shown = Shown(lab, 1)
+    shown.handle("pick-n").press("ArrowRight")
+    expect(shown.part(".clx-global-0 .widget-readout")).to_have_text("1,024")
+    expect(shown.handle("pick-n")).to_be_focused()
+    shown.says("work-items 1,024")
+    shown.handle("global-0").press("ArrowLeft")
+    shown.says("work-items 512")
 
 
 def test_interrupt_stops_an_endless_loop_and_the_next_cell_works(lab):
-    lab.open(
-        "endless.ipynb",
-        [
-            CELLS[0],
-            "%%clkernel --no-launch" + ENDLESS,
-            "%%clkernel --global 1 --out x --timeout 500" + ENDLESS,
-            CELLS[1].replace("--explore", ""),
-        ],
-    )
-    lab.page.evaluate("void window.jupyterapp.commands.execute('notebook:run-all-cells')")
-    expect(lab.cell(1)).to_contain_text("built, not launched")
+    lab.run(2)
+    lab.select(3)
+    lab.page.evaluate("void window.jupyterapp.commands.execute('notebook:run-cell')")
     lab.page.wait_for_timeout(1500)
     lab.command("notebook:interrupt-kernel")
-    expect(lab.cell(2).locator(".jp-OutputArea")).to_have_text(
+    expect(lab.cell(3).locator(".jp-OutputArea")).to_have_text(
         re.compile(r"^\s*Interrupted\. The kernel was stopped")
     )
-    lab.select(3)
-    lab.command("notebook:run-cell")
-    expect(lab.cell(3).locator(".clx-badge")).to_contain_text("correct")
+    lab.run(4)
+    expect(lab.cell(4).locator(".clx-badge")).to_contain_text("correct")

@@ -299,3 +299,22 @@ def test_the_right_value_is_copied_too(opened):
     explorer = opened(ONES, {}, 2, 2, out="x", expect={"x": right})
     right[:] = 5
     assert "correct" in move(explorer, explorer.inputs.local_sliders[0], 1)
+
+
+def test_right_values_that_do_not_follow_a_let_are_named(opened):
+    source = "kernel void k(global int *x, int n) { x[get_global_id(0)] = n; }"
+    fixed = opened(source, {}, 2, 2, out="x", let={"n": [1, 2]}, expect={"x": 1})
+    assert "does not use" not in words(fixed.readout)
+    assert re.search("wrong result.* does not use n,", move(fixed, fixed.inputs.named["n"], 1))
+    expect = {"x": lambda n: min(n, 2)}
+    tied = opened(source, {}, 2, 2, out="x", let={"n": [1, 2, 3]}, expect=expect)
+    assert "✓ correct" in move(tied, tied.inputs.named["n"], 1)
+    readout = move(tied, tied.inputs.named["n"], 2)
+    assert "wrong result" in readout and "does not use" not in readout
+
+
+def test_an_output_keeps_its_size_where_the_kernel_has_its_width_written_in(opened):
+    source = "kernel void k(global int *x) { x[4 * get_global_id(1) + get_global_id(0)] = 1; }"
+    explorer = opened(source, {}, (4, 4), (2, 2), out="x")
+    assert stops(explorer.inputs.global_sliders[0]) == [2, 4]
+    assert "covers 50" in move(explorer, explorer.inputs.global_sliders[0], 2)

@@ -103,7 +103,8 @@ def test_it_stands_still_while_a_cell_runs_and_then_goes_on(notebook, from_cell)
     explorer = from_cell("--global [16] --local 4 --out x", ONES, synchronous=False)
     notebook.set(explorer=explorer)
     notebook.ok(
-        "import time\nexplorer.wait()\nbefore = len(explorer.exploration.journal)\n"
+        "import time\nexplorer.buttons['fill'].click()\n"
+        "explorer.wait()\nbefore = len(explorer.exploration.journal)\n"
         "time.sleep(1)\nafter = len(explorer.exploration.journal)"
     )
     assert notebook["before"] == notebook["after"] < 5

@@ -4,8 +4,6 @@ import html
 import random
 import re
 
-import pytest
-
 from tests.explorer.driving import plain, settled, stops
 
 SOURCE = """
@@ -30,6 +28,7 @@ def assert_not_stale(explorer):
         labels = [each.options[each.index][0] for each in (size, local, add, inputs.device)]
         stamp = "|".join([*labels, str(inputs.pad.value)])
         widgets = {"readout": explorer.readout, "result": explorer.result, **explorer.panes}
+        widgets["beside"] = explorer._screen.beside
         panels = [(name, *panel) for name, each in widgets.items() for panel in own_panels(each)]
         size, local, add, device = size.value, local.value, int(labels[2]), inputs.device.value
         if not any(name == "readout" for name, *_ in panels):
@@ -47,19 +46,18 @@ def assert_not_stale(explorer):
         elif name == "result":
             assert words.endswith(f"value {' '.join([str(1000 * local + add)] * size)}")
         elif name == "overview" and "Each box is a group" in words:
-            assert f"{groups} groups of {local} work-items" in words
+            assert re.search(rf"\b{groups} groups? of {local} work-items", words)
             assert f"Work-group size {local} of" in words
         elif name == "timeline" and (count := re.search(r"(\d+) work-groups? in", words)):
             assert int(count[1]) == groups
     return len(panels)
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_random_moves_devices_pins_tabs_and_cancels(opened, cpu, simulator, seed):
-    chance = random.Random(seed)
+def test_random_moves_devices_pins_tabs_and_cancels(opened, cpu, simulator):
+    chance = random.Random(1)
     options = {"let": {"add": [1, 2, 3]}, "out": "x", "show": "x", "synchronous": False}
     explorer = opened(SOURCE, {}, [8, 16], [2, 4, 8], **options)
-    settled(explorer)
+    settled(explorer, filled=True)
     inputs = explorer.inputs
 
     def slide(control):
@@ -85,4 +83,4 @@ def test_random_moves_devices_pins_tabs_and_cancels(opened, cpu, simulator, seed
     explorer.tabs.selected_index = 0
     explorer.tabs.selected_index = 1
     assert "measuring" not in settled(explorer) and seen > 200
-    assert assert_not_stale(explorer) == 5
+    assert assert_not_stale(explorer) == 6

@@ -3,18 +3,7 @@
 import numpy as np
 
 import clexplore
-from tests.explorer.driving import enter, move, pasted, press, settled, words
-
-COUNT = """
-kernel void count(global const int *u, global int *next, int step) {
-    next[get_global_id(0)] = u[get_global_id(0)] + step + 1;
-}"""
-HALVE = """
-kernel void halve(global const int *x, global int *sums) {
-    int i = get_global_id(0), sum = 0;
-    for (int j = 0; j < F; j++) sum += x[F * i + j];
-    sums[i] = sum;
-}"""
+from tests.explorer.driving import COUNT, HALVE, enter, move, pasted, press, settled, words
 
 
 def test_the_scrubber_shows_each_step_of_a_loop(notebook, from_cell):
@@ -73,7 +62,7 @@ def test_a_pipeline_has_its_choices_and_its_steps(cpu):
         move(explorer, explorer.scrubber.slider, 1)
         assert "sums of halve" in words(explorer.result)
         assert "value 4 4 4 4 " in words(explorer.result)
-        assert "4 groups of 1 work-items" in words(explorer.panes["overview"])
+        assert "4 groups of 1 work-item " in words(explorer.panes["overview"])
         press(explorer, "fill")
         assert "★ fastest" in words(explorer.panes["overview"])
         assert "launches 2" in move(explorer, explorer.inputs.named["F"], 1)
