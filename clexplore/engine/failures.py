@@ -153,6 +153,11 @@ def _explain_loss(lost: WorkerLost, device: Device, schedule: Schedule | None) -
     limit_s = culprit.launch.timeout_s
     more = spell("timeout", wording.plain_number(limit_s * 6))
     remedies = [f"Look for a loop that never ends. If it is only slow, allow more: {more}"]
+    if device.is_simulator:
+        remedies = [
+            "The simulator interprets each instruction, so it is far slower than any device.",
+            f"Use a smaller global size or another device, or allow more: {more}",
+        ]
     if lost.stdout.lines_left_out:
         remedies.append(
             "It printed a flood, which is slow: put printf under a test such as if (i < 8)."

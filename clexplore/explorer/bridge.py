@@ -63,9 +63,9 @@ class Bridge:
 
     def _draw(self, content: Sequence[Block]) -> bool:
         """False if nothing has changed."""
-        page = render.page(
-            [*content, Message("note", "A still picture. Run the cell for sliders.")]
-        )
+        header, *rest = content
+        note = Message("note", "A still picture. Run the cell for sliders.")
+        page = render.page([header, note, *rest])
         html = f'<div class="{self._name} clx-still">{_STILL_STYLE}{page}</div>'
         if html == self._bundle.get("text/html"):
             return False

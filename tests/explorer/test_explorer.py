@@ -318,3 +318,10 @@ def test_an_output_keeps_its_size_where_the_kernel_has_its_width_written_in(open
     explorer = opened(source, {}, (4, 4), (2, 2), out="x")
     assert stops(explorer.inputs.global_sliders[0]) == [2, 4]
     assert "covers 50" in move(explorer, explorer.inputs.global_sliders[0], 2)
+
+
+def test_a_time_out_on_the_simulator_is_put_down_to_its_slowness(opened, simulator):
+    source = "kernel void k(volatile global int *x) { for (int i = 0; i < 9999999; i++) *x = i; }"
+    explorer = opened(source, {}, 1, 1, out="x", timeout=0.5, repeat=1)
+    readout = move(explorer, explorer.inputs.device, simulator)
+    assert "far slower than any device" in readout and "never ends" not in readout
