@@ -27,6 +27,7 @@ from clexplore.source.instrumenting.unit import Unsupported, callee
 # The copy may round differently, since a compiler fuses operations only within one expression.
 _RTOL = 1e-3
 _FEW = 0.02
+_REGISTERS_IN_A_GROUP, _MOST_REGISTERS = 65536, "-cl-nv-maxrregcount"
 
 
 def analysed(launch: Launch) -> tuple[Typed, Flow]:
@@ -76,6 +77,15 @@ def group_shape(ndrange: NDRange, group: Shape) -> Shape:
     return tuple(min(width, size - index * width) for index, width, size in parts)
 
 
+def _register_limit(launch: Launch) -> list[str]:
+    """A copy needs more registers, and NVIDIA launches no group whose registers do not fit."""
+    size = math.prod(launch.ndrange.local_size or ())
+    most = _REGISTERS_IN_A_GROUP // (-(-size // 128) * 128) // 8 * 8
+    is_limited = any(option.startswith(_MOST_REGISTERS) for option in launch.program.options)
+    is_needed = launch.device.family == "nvidia" and most < 255 and not is_limited
+    return [f"{_MOST_REGISTERS}={most}"] if is_needed else []
+
+
 class Copy:
     """A built copy of a launch's kernel. Raises Unsupported."""
 
@@ -83,7 +93,8 @@ class Copy:
         self.plain, self.rewriter = launch, rewriter
         if not launch.device.has_int64:
             raise Unsupported("a device without 64-bit integers")
-        self._program = rewriter.program()
+        program = rewriter.program()
+        self._program = replace(program, options=(*program.options, *_register_limit(launch)))
         try:
             compile_program(launch.device, self._program)
         except BuildError as error:

@@ -401,6 +401,18 @@ BEYOND_THE_SIMULATOR = {
             "#pragma OPENCL EXTENSION cl_khr_fp16 : enable",
         ),
     ),
+    "a sampler that does not clamp": (
+        "out-of-bounds",
+        Case(
+            """__kernel void k(read_only image2d_t source, __global float *out) {
+            int i = get_global_id(0);
+            out[i] = read_imagef(source, S, (int2)(i % «9¦8», 0)).x; //!
+            }""",
+            "reads a pixel outside `source`",
+            "__constant sampler_t S = CLK_ADDRESS_NONE | CLK_FILTER_NEAREST;",
+            IMAGES,
+        ),
+    ),
     "generic pointer": (
         "out-of-bounds",
         Case(

@@ -8,6 +8,7 @@ from clexplore import Kernel, KernelFault, OptionError
 from clexplore.analysis import faults
 from clexplore.analysis.faults import on_device, passes
 from tests.analysis.check_kernels import C3, DIVERGENCE, FENCE, UNINITIALIZED, Case, launch_of
+from tests.analysis.inspection.kernels import matmul
 from tests.support import VADD, device_of
 
 UNGUARDED = VADD.replace("if (i < n) ", "")
@@ -227,6 +228,11 @@ def test_a_fault_in_one_group_of_16384(device):
     check = checked(case, device)
     assert kinds(check) == [("data-race", case.line)]
     assert check.faults[0].groups == ((11_213,),)
+
+
+def test_the_largest_groups_of_a_gpu_are_checked_and_counted(gpu):
+    run = matmul(gpu, 256, 32, check=True, inspect="lines", repeat=1)
+    assert run.ok and run.check.is_complete and run.lines.is_exact
 
 
 def test_an_element_of_a_poisoned_output_is_read_before_it_is_written(quick):

@@ -34,6 +34,8 @@ _FIRST_SHARE, _GROWTH, _PIECE_S = 256, 64, {"gpu": 0.5}
 _GROUPS_FOR_EACH_UNIT = {"gpu": 32}
 # Once there is an answer, this much more is spent if it makes the counts exact.
 _FOR_EXACT_COUNTS_S = 2.0
+_FIRST_WITH_MATCH = (7, 0)
+"""NVIDIA's compute capability that brought the `match` instruction."""
 _GAPS_NAMED, _GROUPS_DRAWN = 4, 4096
 # Without `_explicit`, a C11 atomic has the strictest order.
 _ORDERS = re.compile(
@@ -103,7 +105,9 @@ def shadowed_copy(launch: Launch) -> tuple[Copy, str]:
     if "cl_khr_int64_base_atomics" in launch.device.extensions:
         limit = "the launch has too many work-items"
         if launch.ndrange.work_items <= 2**32:
-            rewriter = Shadowed(unit, flow, launch.ndrange, list(buffers.values()), unset)
+            has_warps = (launch.device.compute_capability or (0, 0)) >= _FIRST_WITH_MATCH
+            shared = list(buffers.values())
+            rewriter = Shadowed(unit, flow, launch.ndrange, shared, unset, has_warps)
             return Copy(launch, rewriter), ""
     return Copy(launch, Guarded(unit, flow, launch.ndrange)), limit
 

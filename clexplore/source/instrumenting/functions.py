@@ -31,6 +31,7 @@ _ONLY_FOR_KERNELS = re.compile(
     r"|\b(?:reqd_work_group_size|work_group_size_hint|vec_type_hint|intel_reqd_sub_group_size)"
     r"\s*\([^()]*\)"
 )
+_RESTRICT = re.compile(r"\b(?:__)?restrict(?:__)?\b")
 _FIRST_IN_BLOCK = re.compile(r"\n#pragma \w+ FP_CONTRACT.*\n")
 _OF_THE_WHOLE = re.compile(r"get_(group_id|global_id|global_size|num_groups|global_linear_id)")
 _NULL, _LOST = "$array($NULL, $ANY, 0, 0)", "$array($LOST, $ANY, 0, 0)"
@@ -132,7 +133,10 @@ class Rewriter:
         except RecursionError:
             raise Unsupported("code that is nested too deeply") from None
         each = " ".join(f"DO({number})" for number in self.arrays.values())
+        # Oclgrind cannot run what inlining leaves behind when nothing is optimised.
+        is_plain = "-cl-opt-disable" in self.unit.program.options
         defined = {
+            "ALWAYS": "" if is_plain else "__attribute__((always_inline))",
             "ARRAYS": FIRST_ARRAY + len(self.arrays),
             "EACH_ARRAY(DO)": each,
             "FINDS": int(self._finds),
@@ -183,7 +187,9 @@ class Rewriter:
                 origins.append("$Array")
         before = _ONLY_FOR_KERNELS.sub("", text[start : name.start_byte])
         after = _ONLY_FOR_KERNELS.sub("", text[listing.end_byte : self.unit.after(listing)])
-        parameters = ", ".join(["$CONTEXT", *self._own_parameters(listing), *origins])
+        # Oclgrind cannot run what `restrict` becomes when a helper is inlined.
+        own = (_RESTRICT.sub("", each) for each in self._own_parameters(listing))
+        parameters = ", ".join(["$CONTEXT", *own, *origins])
         return f"\n$INLINE {before} $own_{self.unit.code(name)}({parameters}) {after}"
 
     def _kernel(self, start: int, listing: Node) -> str:

@@ -162,8 +162,7 @@ class Guarded(Converging):
             return super().call(node, arguments)
         if name == "wait_group_events":
             return f"($context->unwaited *= $context->away != 0, {super().call(node, arguments)})"
-        # With a sampler, the sampler says what lies outside.
-        if _IMAGE_CALL.fullmatch(name) and len(arguments) == 2 + name.startswith("write"):
+        if _IMAGE_CALL.fullmatch(name) and self._must_stay_inside(name, arguments):
             return self._image(node, arguments)
         if _FOR_A_WHOLE_SUB_GROUP.fullmatch(name):
             return self._in_sub_group(node, arguments)
@@ -186,19 +185,30 @@ class Guarded(Converging):
         """An expression for after a sub-group's own barrier."""
         return "(void)0"
 
+    def _must_stay_inside(self, name: str, arguments: list[Node]) -> bool:
+        """Unless a sampler says what lies outside the image."""
+        if len(arguments) == 2 + name.startswith("write"):
+            return True
+        variable = self.unit.variable(unbracketed(arguments[1]))
+        flags = self.unit.code((variable and variable.initial_value) or arguments[1])
+        is_whole = len(arguments) == 3 and self.unit.type(arguments[2]).kind == "integer"
+        return is_whole and "CLK_ADDRESS_NONE" in flags
+
     def _image(self, call: Node, arguments: list[Node]) -> str:
         name, image = callee(call), self.unit.code(arguments[0])
         axes = _AXES.get(self.unit.type(arguments[0]).name)
         if not axes:
             self.gap(call, name)
             return self.copy(call)
-        setup, names = self.evaluated(call, arguments[1:])
+        # An image and a sampler cannot be put into variables.
+        fixed = 2 if name.startswith("read") and len(arguments) == 3 else 1
+        setup, names = self.evaluated(call, arguments[fixed:])
         site = self.site(name.partition("_")[0], call, self.unit.spelling(arguments[0]))
         inside = " && ".join(
             f"(uint){names[0]}{f'.s{n}' if len(axes) > 1 else ''} < (uint)get_image_{axis}({image})"
             for n, axis in enumerate(axes)
         )
-        action = f"{name}({image}, {', '.join(names)})"
+        action = f"{name}({', '.join([*map(self.unit.code, arguments[:fixed]), *names])})"
         report = f"else $report($context, {site}, $IMAGE, 0, 0, 0, 0);"
         if name.startswith("write"):
             return expression(setup, f"if ({inside}) {action}; {report} (void)0")

@@ -1,10 +1,10 @@
 // What every instrumented program starts with. A `$` stands for a reserved prefix.
 
 #if __OPENCL_C_VERSION__ >= 120
-#define $INLINE static inline __attribute__((always_inline))
+#define $INLINE static inline $ALWAYS
 #define $APART static __attribute__((noinline))
 #else
-#define $INLINE __attribute__((always_inline))
+#define $INLINE $ALWAYS
 #define $APART __attribute__((noinline))
 #endif
 

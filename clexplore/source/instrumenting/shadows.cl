@@ -36,7 +36,7 @@ $INLINE ulong $next(ulong old, ulong mine, uint sets) {
     bool is_later = !is_foreign && ((old ^ mine) & $EPOCH_MASK);
     if (is_later) next = (next & ($EVER | $SET | $VALUE_MASK)) | (mine & ~$VALUE_MASK);
     else if (is_foreign) next |= $GROUPS;
-    else if ((old ^ mine) >> $WHO_AT) next |= $MANY;
+    else if ((mine & $MANY) || (old ^ mine) >> $WHO_AT) next |= $MANY;
     if ($rank(kinds) > $rank(old & $NOW)) next = (next & ~$WITNESS_MASK) | (mine & $WITNESS_MASK);
     if (kinds & $WRITE) {
         // A cell that has held two values can be raced on by a write of either.
@@ -51,7 +51,8 @@ $INLINE ulong $next(ulong old, ulong mine, uint sets) {
 $INLINE ulong $verdict(volatile __global uint *counts, ulong old, ulong mine) {
     ulong quiet = old & ~(ulong)($CLASHES | $NOW);
     bool is_foreign = $is_foreign(old, mine);
-    bool is_beside = !((old ^ mine) & $EPOCH_MASK) && ((old & $MANY) || (old ^ mine) >> $WHO_AT);
+    bool is_other = ((old | mine) & $MANY) || (old ^ mine) >> $WHO_AT;
+    bool is_beside = is_other && !((old ^ mine) & $EPOCH_MASK);
     if (!(old & $SITE_MASK) || !(is_foreign || is_beside)) return quiet;
     uint kinds = mine & $NOW, seen = (is_foreign ? old >> 4 : old) & $NOW, both = kinds | seen;
     if (kinds == $WRITE && seen == $WRITE && !((old ^ mine) & $VALUE_MASK)) {
@@ -75,6 +76,22 @@ $INLINE ulong $verdict(volatile __global uint *counts, ulong old, ulong mine) {
     }
 $UPDATE_IN(__global, $update_global)
 $UPDATE_IN(__local, $update_local)
+
+// The first read of a local cell since a barrier, which most slow accesses are. A warp's readers
+// of one cell would each wait their turn to exchange it, so one of them stands for all.
+$INLINE ulong $read_anew($CONTEXT, uint cell, ulong old, ulong mine) {
+#if $WARPS && !$SUB_GROUPS
+    uint active, peers, earlier;
+    __asm__ volatile("activemask.b32 %0;" : "=r"(active));
+    __asm__ volatile("match.any.sync.b32 %0, %1, %2;" : "=r"(peers) : "r"(cell), "r"(active));
+    __asm__ volatile("mov.u32 %0, %%lanemask_lt;" : "=r"(earlier));
+    if (peers & earlier) return old & $SET;
+    if (peers & (peers - 1)) mine |= $MANY;
+#endif
+    volatile __local ulong *word = $context->local_shadow + cell;
+    ulong seen = atom_cmpxchg(word, old, (old & ($EVER | $SET | $VALUE_MASK)) | $READ << 4 | mine);
+    return seen == old ? old & $SET : $update_local($context->counts, word, seen, mine, $KEEPS);
+}
 
 $INLINE void $pass_in_sub_group($CONTEXT, uint flags) {
     $context->local_turns += (flags & CLK_LOCAL_MEM_FENCE) != 0;
@@ -129,6 +146,8 @@ $INLINE bool $touch($CONTEXT, uint site, $Array array, ulong address, ulong size
             old = $context->local_shadow[cell];
             if (is_passive && (old & ($NOW | $MANY | $EPOCH_MASK)) ==
                                   ((mine & ($NOW | $EPOCH_MASK)) | $MANY)) old &= $SET;
+            else if (kinds == $READ && !is_group && ((old ^ mine) & $EPOCH_MASK))
+                old = $read_anew($context, cell, old, mine);
             else old = $update_local($context->counts, $context->local_shadow + cell, old, own, sets);
         } else {
             if (cell >= $context->cells) continue;

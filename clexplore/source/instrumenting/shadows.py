@@ -52,7 +52,10 @@ def _smallest_bytes(kind: Type) -> int:
 
 
 class Shadowed(Guarded):
-    """`shared` has the names of the arguments behind each buffer, and `unset` those of some."""
+    """`shared` has the names of the arguments behind each buffer, and `unset` those of some.
+
+    `has_warps` says that the device takes the PTX by which a warp's work-items compare notes.
+    """
 
     runtime = (*Guarded.runtime, "shadows.cl")
 
@@ -63,9 +66,10 @@ class Shadowed(Guarded):
         ndrange: NDRange,
         shared: Sequence[Collection[str]],
         unset: Collection[str],
+        has_warps: bool = False,
     ) -> None:
         super().__init__(unit, flow, ndrange)
-        self._shared, self._unset = shared, unset
+        self._shared, self._unset, self._has_warps = shared, unset, has_warps
         self._who_bits = max(math.prod(ndrange.num_groups or ()).bit_length() + self.item_bits, 23)
         self._grains: dict[Variable, int] = {}
         self._written: set[Variable] = set()
@@ -111,6 +115,7 @@ class Shadowed(Guarded):
             "VALUE_AT": layout.value,
             "EPOCH_AT": layout.epoch,
             "WHO_AT": layout.who,
+            "WARPS": int(self._has_warps),
             "SUB_GROUPS": int(self.has_sub_groups),
         }
 
