@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from clexplore.profiling.result import Profile
 
 _MOST_CHOICES = 200
+# A dropdown shows nothing while its value is None.
+_NO_STEP = -1
 
 
 def show(profile: "Profile") -> None:
@@ -39,7 +41,7 @@ class Chooser:
             for origin in [steps[i].origin]
         ]
         self.choice = widgets.Dropdown(
-            options=[("choose a launch…", None), *choices],
+            options=[("choose a launch…", _NO_STEP), *choices],
             description="Open in the explorer",
             style={"description_width": "initial"},
             layout={"width": "36em", "max_width": "100%"},
@@ -59,8 +61,8 @@ class Chooser:
         if self.explorer:
             self.explorer.close()
         self.explorer, self.pane.children, self.text.layout.display = None, [], "none"
-        self.as_cell.disabled = self.choice.value is None
-        if self.choice.value is None:
+        self.as_cell.disabled = self.choice.value == _NO_STEP
+        if self.choice.value == _NO_STEP:
             return
         step = self._profile.steps[self.choice.value]
         self._say("note", f"Building {step.kernel}…")
