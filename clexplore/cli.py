@@ -23,11 +23,11 @@ Build a kernel, launch it, verify it and time it. Expressions see `np` and a see
   clexplore run vadd.cl --let n=2**20 --global n --local "[64, 256]" --out c \\
       --arg "a=rng.random(n, np.float32)" --arg "b=rng.random(n, np.float32)" --expect c=a+b
 
-The exit status is 0, 1 for a kernel that is wrong or faulty, and 2 for a wrong call.
+The exit status is 0, 1 for a kernel that is wrong, faulty or too slow, and 2 for a wrong call.
 
 {help_text(in_terminal=True)}
   --json                Print the result as JSON, in place of the report.
-  --save PATH           Write the result for clexplore.load, or for --baseline "load('PATH')"."""
+  --save PATH           Write the result for clexplore.load, or for --baseline PATH."""
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -202,5 +202,9 @@ def _as_line(words: list[str]) -> str:
     for previous, word in zip(["", *words], words, strict=False):
         is_plain_word = previous in FLAGS and not FLAGS[previous].is_python
         quote = "'" if '"' in word else '"'
-        line.append(f"{quote}{word}{quote}" if is_plain_word and word not in FLAGS else word)
+        if previous == "--baseline" and os.path.isfile(word):  # noqa: PTH113 (it may be overlong)
+            word = repr(word)
+        elif is_plain_word and word not in FLAGS and not (FLAGS[previous].axis and word[:1] == "["):
+            word = f"{quote}{word}{quote}"
+        line.append(word)
     return "\n".join(line)  # A comment then ends with its own word.

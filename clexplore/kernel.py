@@ -21,7 +21,7 @@ from clexplore.model.sweep import Sweep
 from clexplore.pipelines.functions import resolver_for
 from clexplore.pipelines.launching import Sized
 from clexplore.planning.keywords import with_keywords
-from clexplore.planning.matching import NoGlobalSize, choose_kernel
+from clexplore.planning.matching import NoGlobalSize
 from clexplore.planning.resolver import Resolver
 from clexplore.planning.space import explore_space, first_point
 from clexplore.source.includes import in_this_folder, read_source
@@ -44,9 +44,9 @@ class Kernel(Presentable):
     def __init__(
         self,
         source: str | Source,
-        name: str | None = None,
+        name: str | list[str] | None = None,
         defines: Mapping[str, Any] | None = None,
-        device: Selector = None,
+        device: Selector | list[Selector] = None,
         include_dirs: str | Path | Iterable[str | Path] = (),
         options: str | Iterable[str] = (),
     ) -> None:
@@ -55,12 +55,15 @@ class Kernel(Presentable):
                 f"the source is a {type(source).__name__}, not text.",
                 "For a file, use Kernel.from_file(path).",
             )
-        given = {"defines": defines, "include_dirs": include_dirs, "options": options}
+        # Here a list is the words of one set of options. Only a method's list is choices.
+        words = tuple(options) if isinstance(options, list) else options
+        given = {"defines": defines, "include_dirs": include_dirs, "options": words}
         text = in_this_folder(Source(source) if isinstance(source, str) else source)
         with spelled(in_flags=False), exclusive():
             resolver = Resolver(with_keywords(Plan(text, kernel=name, device=device), given))
-            build = resolver.at(first_point(resolver)).build()
-            self._adopt(resolver.plan, build, choose_kernel(build, name))
+            first = resolver.at(first_point(resolver))
+            self._adopt(resolver.plan, first.build(), first.signature())
+            self._plan: Plan = with_keywords(self._plan, resolver.plan.word_choices)
 
     @classmethod
     @spelled(in_flags=False)
@@ -118,7 +121,7 @@ class Kernel(Presentable):
         local_size: Any = None,
         **options: Any,
     ) -> Sweep:
-        """Try every combination of the lists in the sizes, `defines` and `let`, and rank them."""
+        """Try every combination of the lists among the options, or search them, and rank them."""
         return sweep_plan(
             self.plan(args, global_size, local_size, **options), options.get("progress")
         )

@@ -141,6 +141,7 @@ def _kernels(configuration: Configuration) -> list[Kernel]:
     with contextlib.suppress(Error):
         if build := programs.remembered(configuration.device, configuration.program()):
             defines = {name: configuration.scope.named(name) for name in configuration.plan.defines}
-            plan = replace(configuration.plan, defines=defines)
+            options = configuration.build_options
+            plan = replace(configuration.plan, defines=defines, build_options=options)
             return [Kernel.from_build(plan, build, signature) for signature in build.signatures]
     return []

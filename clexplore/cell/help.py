@@ -9,8 +9,8 @@ _RULES = """\
 A value is a Python expression, and runs to the next option. It sees the notebook's variables,
 --let and -D names, and global_size, local_size and num_groups. A SHAPE is an integer or a tuple,
 dimension 0 first; 16x16 and 16,16 also mean (16, 16). A list or a range is a set of choices,
-and choices in --global, --local, -D or --let make a sweep. Options may also stand on lines of
-the source that start with //%."""
+and choices in --global, --local, -D, --let, --kernel, --device or -o make a sweep. Options may
+also stand on lines of the source that start with //%."""
 
 
 def help_text(in_terminal: bool = False) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from clexplore.cell.reader import Given, split_at
 from clexplore.model.errors import OptionError
 from clexplore.model.formula import Formula, expression
-from clexplore.model.plan import OPTIONS, Kind, Plan
+from clexplore.model.plan import OPTIONS, Kind, Option, Plan
 from clexplore.model.program import Source
 from clexplore.planning.conflicts import check_conflicts, swap_pair, view_names
 from clexplore.planning.values import macro
@@ -23,10 +23,11 @@ _CROSSED = re.compile(r"(?<![\w.])[1-9]\d*(?:\s*[xX]\s*\d+)+(?![\w.])")
 
 def make_plan(given: Sequence[Given], source: Source | None, variables: Mapping[str, Any]) -> Plan:
     """A later value of an option replaces an earlier one."""
-    values = {}
+    values: dict[str, Any] = {}
     for name, option in OPTIONS.items():
         if texts := [each.text for each in given if each.flag == option.flag]:
-            values[name] = _READERS[option.kind](option.flag, texts)
+            choices = _word_choices(option, texts) if option.axis else None
+            values[name] = _READERS[option.kind](option.flag, texts) if choices is None else choices
     plan = Plan(_source(source, values.get("file")), variables, **values)
     kept = plan.keep_as
     if kept is not None and (not kept.isidentifier() or keyword.iskeyword(kept)):
@@ -39,6 +40,27 @@ def make_plan(given: Sequence[Given], source: Source | None, variables: Mapping[
 def _unquoted(text: str) -> str:
     is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "\"'"
     return text[1:-1] if is_quoted else text
+
+
+def _word_choices(option: Option, texts: list[str]) -> list[str] | None:
+    """From `[a, "b c"]`. Build options that are given apart go with each of the choices."""
+    found, has_choices = [""], False
+    for text in map(_unquoted, texts if option.kind == "build options" else texts[-1:]):
+        items = [text]
+        if text.startswith("["):
+            if not text.endswith("]"):
+                raise OptionError(
+                    f"a [ in {option.flag} {text[:60]} is never closed.",
+                    'Quote a choice that starts with a dash: ["", "-DFAST"].',
+                )
+            items, has_choices = [*map(_unquoted, split_at(text[1:-1]))], True
+        found = [f"{earlier} {item}".strip() for earlier in found for item in items]
+    return found if has_choices else None
+
+
+def _expression(flag: str, text: str) -> Formula | str:
+    is_file = flag == "--baseline" and re.fullmatch(r"[^()'\"]+\.json", text)
+    return text if is_file else expression(text, f"{flag} ")
 
 
 def _source(cell: Source | None, file: str | None) -> Source:
@@ -133,7 +155,7 @@ _READERS: dict[Kind, Callable[[str, list[str]], Any]] = {
     "views": lambda flag, texts: view_names(_names(flag, texts)),
     "folders": lambda _, texts: tuple(map(_unquoted, texts)),
     "build options": lambda _, texts: split_build_options(" ".join(map(_unquoted, texts))),
-    "expression": lambda flag, texts: expression(texts[-1], f"{flag} "),
+    "expression": lambda flag, texts: _expression(flag, texts[-1]),
     "shape": lambda flag, texts: _shape(texts[-1], f"{flag} "),
     "assignments": lambda flag, texts: dict(_assignment(flag, text) for text in texts),
     "macros": lambda _, texts: dict(map(_macro, texts)),

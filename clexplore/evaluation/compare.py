@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 from clexplore.engine import discovery
@@ -17,16 +18,20 @@ from clexplore.measure.statistics import (
     summarize,
     unpaired_speedup,
 )
-from clexplore.model.comparison import Comparison, Contender
+from clexplore.model.comparison import Comparison, Contender, Gate
 from clexplore.model.device import Device
 from clexplore.model.errors import Error, OptionError
+from clexplore.model.plan import Plan
+from clexplore.model.program import Source
 from clexplore.model.run import Run
 from clexplore.model.schedule import Schedule
-from clexplore.model.spelling import spelled
+from clexplore.model.spelling import spell, spelled
 from clexplore.model.sweep import Sweep
 from clexplore.model.timing import Timing, Work
 from clexplore.model.types import Array
 from clexplore.planning.resolver import Configuration
+from clexplore.planning.scope import Scope
+from clexplore.storage.results import load
 
 # Times taken at different moments differ by drift too, which their own intervals cannot show.
 _DRIFT_ALLOWANCE = 3
@@ -52,23 +57,35 @@ class _Side:
 
 
 @spelled(in_flags=False)
-def compare(*results: Run | Sweep, labels: Sequence[str] = ()) -> Comparison:
-    """Each result against the first. A sweep stands for its best row.
+def compare(
+    *results: Run | Sweep,
+    labels: Sequence[str] = (),
+    fail_if_slower: float | None = None,
+    **named: Run | Sweep,
+) -> Comparison:
+    """Each result against the first. A sweep stands for its best row; a keyword is a label.
 
     Results of this process are timed again in turns, so that drift favours none. If any was
     loaded from a file, or takes over a second, the stored samples are used. One that worked on
     another amount of data than the first gets no verdict.
     """
-    return replace(compared(results, labels), in_flags=False)
+    percent = Scope(Plan(Source(""), fail_if_slower=fail_if_slower)).number("fail_if_slower")
+    names = [*[*labels, *[""] * len(results)][: len(results)], *named]
+    return replace(compared([*results, *named.values()], names, percent), in_flags=False)
 
 
-def compared(results: Sequence[Run | Sweep], labels: Sequence[str] = ()) -> Comparison:
+def compared(
+    results: Sequence[Run | Sweep], labels: Sequence[str] = (), percent: float | None = None
+) -> Comparison:
     """As `compare`, with messages in the caller's spelling."""
     if len(results) < 2:
         raise OptionError("a comparison needs two results or more.", "Give the baseline first.")
     names = [*labels, *[""] * len(results)]
     sides = [_side(result, name) for result, name in zip(results, names, strict=False)]
     alike = _likenesses(sides)
+    if percent is not None:
+        for side, like in zip(sides, alike, strict=True):
+            _check_gate(sides[0], side.device, side.timing.cold, like.difference)
     margin = max(smallest_difference(side.device) for side in sides)
     is_worth_it = not all(each.difference for each in alike[1:])
     rivals = _time_in_turns(sides, margin) if is_worth_it else None
@@ -81,7 +98,8 @@ def compared(results: Sequence[Run | Sweep], labels: Sequence[str] = ()) -> Comp
         speedups = [paired_speedup(rivals[0].rounds, r.rounds, max(margin, tick)) for r in rivals]
     else:
         timings = [side.timing for side in sides]
-        speedups = [unpaired_speedup(timings[0], t, margin * _DRIFT_ALLOWANCE) for t in timings]
+        margin *= _DRIFT_ALLOWANCE
+        speedups = [unpaired_speedup(timings[0], timing, margin) for timing in timings]
     own_elements = next((each.amounts[0] for each in alike if each.amounts), None)
     contenders: list[Contender] = []
     for side, timing, speedup, like in zip(sides, timings, speedups, alike, strict=True):
@@ -101,7 +119,31 @@ def compared(results: Sequence[Run | Sweep], labels: Sequence[str] = ()) -> Comp
                 _figures(side, timing),
             )
         )
-    return Comparison(tuple(contenders), bool(rivals))
+    gate = None
+    if percent is not None:
+        least = 1 / (1 + max(percent / 100, margin))
+        gate = Gate(percent, 100 * margin, all(each.interval[1] >= least for each in speedups))
+    return Comparison(tuple(contenders), bool(rivals), gate=gate)
+
+
+def _check_gate(baseline: _Side, device: Device, cold: bool, difference: str = "") -> None:
+    """A new driver is no other device: what it does to a kernel is worth a gate."""
+    theirs = baseline.device
+    if any(getattr(theirs, n) != getattr(device, n) for n in ("name", "platform", "compute_units")):
+        why = (
+            f"from another device: {theirs.label} with {theirs.compute_units} compute units, "
+            f"not {device.label} with {device.compute_units}"
+        )
+    elif baseline.timing.cold != cold:
+        why = f"that was timed {'without' if cold else 'with'} {spell('cold')}"
+    elif difference:
+        why = f"from another problem: this result has {difference} for the baseline"
+    else:
+        return
+    raise OptionError(
+        f"{spell('fail_if_slower')} cannot judge by a baseline {why}.",
+        "Save a new baseline on this device, with the same data and sizes.",
+    )
 
 
 def _likenesses(sides: list[_Side]) -> list[Likeness]:
@@ -173,15 +215,25 @@ def baseline_of(configuration: Configuration) -> Run | Sweep | None:
     """Checked before any launch, so that a mistake in it costs no time."""
     if (given := configuration.plan.baseline) is None:
         return None
-    baseline: Run | Sweep = configuration.scope.evaluate(given)
-    check_comparable(baseline, f"the baseline {getattr(given, 'text', '')}".strip())
-    return baseline
+    value, plan = configuration.scope.evaluate(given), configuration.plan
+    baseline = load(value) if isinstance(value, str | Path) else value
+    side = _side(baseline, f"the baseline {_label(plan)}".strip())
+    # Only running a pipeline tells its device for certain.
+    if configuration.scope.number("fail_if_slower") is not None and not plan.function:
+        for device in configuration.resolver.devices.values() or [configuration.device]:
+            _check_gate(side, device, plan.cold)
+    return side.result
+
+
+def _label(plan: Plan) -> str:
+    given = plan.baseline
+    return str(given if isinstance(given, str | Path) else getattr(given, "text", "")).strip("'\"")
 
 
 def against(baseline: Run | Sweep, result: Result) -> Result:
-    label = getattr(result.plan and result.plan.baseline, "text", "baseline")
-    comparison = replace(compared([baseline, result], [label]), in_flags=result.in_flags)
-    return replace(result, comparison=comparison)
+    percent = Scope(result.plan).number("fail_if_slower")
+    comparison = compared([baseline, result], [_label(result.plan) or "baseline"], percent)
+    return replace(result, comparison=replace(comparison, in_flags=result.in_flags))
 
 
 def _time_in_turns(sides: list[_Side], margin: float) -> list[Rival] | None:

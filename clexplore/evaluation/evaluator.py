@@ -4,6 +4,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Collection, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -40,6 +41,7 @@ from clexplore.planning.resolver import Configuration
 _SEQUENCE_CHECK_S = 30.0
 _HAS_RUN = ("ok", "wrong", "crashed", "timeout")
 
+_is_on_behalf = ContextVar("is_on_behalf", default=False)
 _lock = threading.RLock()
 _giving_way: dict[int, threading.Event] = {}
 
@@ -55,8 +57,21 @@ def giving_way(cancel: threading.Event) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def on_behalf() -> Iterator[None]:
+    """For a thread that works for a sweep, which holds the devices and waits for it."""
+    token = _is_on_behalf.set(True)
+    try:
+        yield
+    finally:
+        _is_on_behalf.reset(token)
+
+
+@contextlib.contextmanager
 def exclusive() -> Iterator[None]:
     """Has the devices to itself, so that cells and explorers do not disturb each other."""
+    if _is_on_behalf.get():
+        yield
+        return
     if threading.get_ident() not in _giving_way:
         for cancel in list(_giving_way.values()):
             cancel.set()

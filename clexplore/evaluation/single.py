@@ -1,7 +1,7 @@
 """Carries out a plan that has one configuration."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -9,9 +9,12 @@ from typing import TypeVar
 from clexplore.evaluation.compare import against, baseline_of
 from clexplore.evaluation.evaluator import Evaluator
 from clexplore.evaluation.trial import Trial
+from clexplore.model import wording
 from clexplore.model.errors import Error, Guess
+from clexplore.model.plan import Plan
 from clexplore.model.progress import Progress, no_progress
 from clexplore.model.run import Run
+from clexplore.model.spelling import spell
 from clexplore.planning.resolver import Configuration
 from clexplore.views import check as check_view
 from clexplore.views import watch as watch_view
@@ -50,7 +53,8 @@ def run_one(configuration: Configuration, progress: Progress | None = None) -> R
             watched = steps.unless_interrupted(
                 "watching", lambda _: evaluator.watch_step(trial), watched
             )
-        run = replace(evaluator.result(trial), watch=watched)
+        run = evaluator.result(trial)
+        run = replace(run, watch=watched, notes=(*run.notes, *_idle_options(plan)))
         evaluator.close()  # What follows needs the device's memory for copies of its own.
         if plan.inspect and run.timing:
             at = configuration.scope.count("at")
@@ -62,6 +66,12 @@ def run_one(configuration: Configuration, progress: Progress | None = None) -> R
         note = f"Interrupted while {steps.interrupted}. What was measured before is here."
         return replace(run, complete=False, notes=(*run.notes, note))
     return run
+
+
+def _idle_options(plan: Plan) -> Iterator[str]:
+    names = ("tries", "search", "seed", "journal", "executor", "scheduler")
+    if given := [spell(name) for name in names if plan.has(name)]:
+        yield f"This is one run and no sweep, so {wording.listing(given)} did nothing."
 
 
 class _Steps:

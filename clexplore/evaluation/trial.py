@@ -81,6 +81,8 @@ class Trial:
 
     def row(self, problem: int = 0) -> Row:
         reason = " ".join(fault.message for fault in self.faults) or self.dissent
+        unchecked = next((each.message for each in self.findings if each.kind == "not-checked"), "")
+        is_unsure = any(each.is_unsure for each in self.verifications)
         return Row(
             self.params,
             self.status,
@@ -92,6 +94,8 @@ class Trial:
             self.work,
             self.events,
             self.error.explanation if self.error else None,
+            doubt=unchecked or ("too much rounding to be sure" if is_unsure else ""),
+            is_unchecked=bool(unchecked),
         )
 
 

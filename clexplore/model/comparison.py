@@ -49,12 +49,28 @@ class Contender:
 
 
 @dataclass(frozen=True)
+class Gate:
+    """How much slower than the baseline a result may be."""
+
+    percent: float
+    noise_percent: float
+    """No smaller difference can be told from drift."""
+    passed: bool
+
+
+@dataclass(frozen=True)
 class Comparison(Presentable):
     contenders: tuple[Contender, ...]
     """The baseline first."""
     interleaved: bool
     """Timed again in turns; otherwise compared on stored samples, which drift can mislead."""
     in_flags: bool = True
+    gate: Gate | None = None
+
+    @property
+    def is_too_slow(self) -> bool:
+        """For the gate of `fail_if_slower`."""
+        return self.gate is not None and not self.gate.passed
 
     @property
     def speedup(self) -> Speedup:

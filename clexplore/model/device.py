@@ -59,6 +59,11 @@ class Device(Presentable):
         return self.kind == "simulator"
 
     @property
+    def model(self) -> tuple[object, ...]:
+        """The same for devices whose times may be compared."""
+        return self.name, self.platform, self.driver, self.compute_units
+
+    @property
     def kind_label(self) -> str:
         return self.kind.upper() if self.kind in ("cpu", "gpu") else self.kind
 

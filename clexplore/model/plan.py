@@ -44,6 +44,10 @@ class Option:
     """With it, the local size is not left to the runtime."""
     for_kernels: bool = False
     """A pipeline's function settles it for each launch, so the pipeline refuses it."""
+    for_sweeps: bool = False
+    """It says how to go through choices, so a run of one row leaves it out."""
+    axis: str = ""
+    """For plain words that may be a list of choices: their name in a row's `params`."""
     least: float = 0
     """For a number."""
 
@@ -85,9 +89,9 @@ class Plan:
     """For a pipeline, whose source is then empty."""
 
     # fmt: off
-    kernel: str | None = _option(
+    kernel: str | list[str] | None = _option(
         "--kernel NAME", "word", "Source", "Which kernel to launch, where the source has several.",
-        for_kernels=True)
+        for_kernels=True, axis="kernel")
     file: str | None = _option(
         "--file PATH", "word", "Source", "Take the source from a file.",
         keyword=None, in_terminal=False)
@@ -96,12 +100,13 @@ class Plan:
         "number, a string or choices of them; otherwise it is C text, as in -D T=float.")
     include_dirs: tuple[str | Path, ...] = _option(
         "-I DIR", "folders", "Source", "A folder to look for includes in.")
-    build_options: tuple[str, ...] = _option(
+    build_options: tuple[str, ...] | list[str] = _option(
         '-o "OPTIONS"', "build options", "Source",
-        'Other build options, such as -o "-cl-fast-relaxed-math".', keyword="options")
+        'Other build options, such as -o "-cl-fast-relaxed-math".', keyword="options",
+        axis="options")
     device: Any = _option(
         "--device SELECTOR", "word", "Source",
-        "cpu, gpu, simulator, an index from %cldevices, or part of a name.")
+        "cpu, gpu, simulator, an index from %cldevices, or part of a name.", axis="device")
 
     global_size: Any = _option(
         "--global SHAPE", "shape", "NDRange",
@@ -184,12 +189,36 @@ class Plan:
     flops: Any = _option(
         "--flops EXPR", "expression", "Timing", "The operations that a launch does, for GFLOP/s.")
     baseline: Any = _option(
-        "--baseline RUN", "expression", "Timing", "Compare with an earlier result.")
+        "--baseline RUN", "expression", "Timing",
+        "Compare with an earlier result, or with the .json file that it was saved to.")
+    fail_if_slower: Any = _option(
+        "--fail-if-slower PERCENT", "expression", "Timing",
+        "The result is not ok if it is slower than the baseline by more than this, beyond noise.")
+
     where: tuple[Formula, ...] = _option(
-        "--where CONDITION", "conditions", "Timing",
-        "Keep only the configurations of a sweep for which this holds.")
+        "--where CONDITION", "conditions", "Tuning",
+        "Keep only the configurations of a sweep for which this holds.", for_sweeps=True)
     budget: Any = _option(
-        "--budget SECONDS", "expression", "Timing", "Bound the time of a sweep or a check.")
+        "--budget SECONDS", "expression", "Tuning", "Bound the time of a sweep or a check.",
+        for_sweeps=True)
+    tries: Any = _option(
+        "--tries N", "expression", "Tuning", "Try at most N legal configurations.",
+        for_sweeps=True, least=1)
+    search: str | None = _option(
+        "--search NAME", "word", "Tuning", "exhaustive, random or model. By default exhaustive, "
+        "and model with --tries or --budget.", for_sweeps=True)
+    seed: Any = _option(
+        "--seed N", "expression", "Tuning", "The seed of the search; 0 by default.",
+        for_sweeps=True)
+    journal: str | Path | None = _option(
+        "--journal PATH", "word", "Tuning",
+        "Keep each trial in this SQLite file, and go on from those that it holds.", for_sweeps=True)
+    executor: Any = _option(
+        "--on EXPR", "expression", "Tuning",
+        "Try configurations on a concurrent.futures.Executor or a Dask client.", for_sweeps=True)
+    scheduler: str | None = _option(
+        "--scheduler ADDRESS", "word", "Tuning",
+        "Try configurations on the workers of this Dask scheduler.", for_sweeps=True)
 
     show: tuple[str, ...] = _option(
         "--show NAME", "names", "Output", "Draw an output: a curve, an image or a small table.")
@@ -216,6 +245,12 @@ class Plan:
         """Whether an option was given. 0 counts, as in watching work-item 0."""
         value = getattr(self, name)
         return value is not None if _EMPTY.get(OPTIONS[name].kind, tuple)() is None else bool(value)
+
+    @property
+    def word_choices(self) -> dict[str, list[Any]]:
+        """By axis, the choices of kernel, device and build options."""
+        given = {each.axis: getattr(self, name) for name, each in OPTIONS.items() if each.axis}
+        return {axis: value for axis, value in given.items() if isinstance(value, list)}
 
     @property
     def is_sequence(self) -> bool:

@@ -103,7 +103,8 @@ class Run(Savable, Inspected):
 
     @property
     def ok(self) -> bool:
-        return all(finding.is_advice for finding in self.findings)
+        is_too_slow = self.comparison is not None and self.comparison.is_too_slow
+        return all(finding.is_advice for finding in self.findings) and not is_too_slow
 
     @property
     def steps(self) -> Launches:

@@ -1,5 +1,6 @@
 """The result of trying many configurations."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from clexplore.model import wording
 from clexplore.model.comparison import Comparison
 from clexplore.model.device import Device
-from clexplore.model.errors import Explanation
+from clexplore.model.errors import Explanation, OptionError
 from clexplore.model.footprint import Footprint
 from clexplore.model.launch import Launch
 from clexplore.model.point import Point
@@ -27,7 +28,7 @@ def value_text(value: object) -> str:
     """One parameter's value, for a label."""
     if isinstance(value, tuple):
         return "×".join(map(str, value))
-    return "runtime's" if value is None else str(value)
+    return "runtime's" if value is None else str(value) or "none"
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +52,54 @@ class Row:
     """It leaves unwritten what other rows write, so it cannot win."""
     point: Point | None = None
     """None in a loaded result."""
+    macros: dict[str, str] | None = None
+    """Each `-D` name with its C text. None if they are not known."""
+    turn: int | None = None
+    """How many rows had ended before it."""
+    device: str = ""
+    """The label of the worker's device that timed it, if that is unlike the sweep's."""
+    doubt: str = ""
+    """Why an ok row cannot be vouched for."""
+    is_unchecked: bool = False
+    """A check was asked for, and could not be made."""
+    rerun: Callable[[Mapping[str, Any]], Run] | None = field(default=None, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Less the way to run it, which holds a notebook's code and variables."""
+        return {**vars(self), "rerun": None}
+
+    @property
+    def defines(self) -> dict[str, Any]:
+        """Its macros, for `defines=`. One whose spelling matters to C, as in 0xFF, is text."""
+        pairs = ((name, self.params.get(name), text) for name, text in self._known_macros.items())
+        return {n: v if str(v) == text or isinstance(v, bool) else text for n, v, text in pairs}
+
+    @property
+    def _known_macros(self) -> dict[str, str]:
+        if self.macros is None:
+            raise OptionError(
+                "this row does not tell its macros from its other parameters.",
+                "It failed before they had values, or an older clexplore saved it. See row.params.",
+            )
+        return self.macros
+
+    def run(self, **options: Any) -> Run:
+        """Launch, verify and time this row alone. `options` are those of `Kernel.run`."""
+        if self.rerun is None:
+            raise OptionError(
+                "this row was loaded from a file, which holds no kernel to launch.",
+                "Give its macros to the kernel: Kernel(source, defines=row.defines).",
+            )
+        return self.rerun(options)
+
+    def to_header(self, path: str | Path | None = None) -> str:
+        """Its macros as C text, also written to `path`."""
+        return str(views().header(self, self._known_macros, path))
+
+    @property
+    def group(self) -> tuple[int, bool, str]:
+        """Rows are ranked only within a group. A problem's own device sorts last."""
+        return self.problem, not self.device, self.device
 
     @property
     def median_ns(self) -> float:
@@ -72,7 +121,7 @@ class Sweep(Savable):
     """Those that set the problem's size."""
     verified: bool = False
     untried: int = 0
-    """Configurations left when the budget ended or the user interrupted."""
+    """Configurations left when the budget or the tries ended, or the user interrupted."""
     duration_s: float = 0.0
     notes: tuple[str, ...] = ()
     comparison: Comparison | None = None
@@ -85,16 +134,21 @@ class Sweep(Savable):
     footprint: Footprint | None = None
     """In a loaded result, what `best` worked on."""
     interrupted: bool = False
+    search: str = "exhaustive"
+    seed: int = 0
+    resumed: int = 0
+    """How many rows came from the journal."""
+    checked: bool = False
     plan: Any = None
     in_flags: bool = True
 
     @property
     def rankings(self) -> list[list[Row]]:
-        """For each problem size, smallest first: its ok rows, best first."""
-        groups: dict[int, list[Row]] = {}
+        """For each problem size and device, smallest first: its ok rows, best first."""
+        groups: dict[tuple[int, bool, str], list[Row]] = {}
         for row in self.rows:
             if row.status == "ok" and row.timing:
-                groups.setdefault(row.problem, []).append(row)
+                groups.setdefault(row.group, []).append(row)
         return [
             sorted(rows, key=lambda row: (not row.tied, row.skips_work, row.median_ns))
             for _, rows in sorted(groups.items())
@@ -104,6 +158,11 @@ class Sweep(Savable):
     def best(self) -> Row | None:
         """The fastest correct row; of the largest problem, so None if no row of that is correct."""
         return next(iter(self.tied), None)
+
+    @property
+    def space_size(self) -> int:
+        """How many configurations the conditions leave, tried or not."""
+        return len(self.rows) + self.untried
 
     @property
     def complete(self) -> bool:
@@ -125,7 +184,9 @@ class Sweep(Savable):
     def ok(self) -> bool:
         """Something ran correctly, and nothing that ran was wrong or faulty."""
         faulty = any(r.status in ("wrong", "crashed", "timeout") or r.skips_work for r in self.rows)
-        return self.best is not None and not faulty
+        is_too_slow = self.comparison is not None and self.comparison.is_too_slow
+        best = self.best
+        return best is not None and not (faulty or best.is_unchecked or is_too_slow)
 
     @property
     def outputs(self) -> Outputs:

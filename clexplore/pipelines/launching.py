@@ -70,6 +70,7 @@ class Launcher:
     ) -> None:
         self._plan, self._workspace, scope = configuration.plan, workspace, configuration.scope
         self._is_placed = self._plan.device is not None or DEVICE in configuration.point
+        self._options = configuration.build_options
         self._macros = {name: scope.named(name) for name in self._plan.defines}
         self._numbers = {n: v for n, v in values.items() if isinstance(v, numbers.Real)}
         self._timeout_s = scope.number("timeout") or DEFAULT_TIMEOUT_S
@@ -134,7 +135,7 @@ class Launcher:
             kernel,
             device=recorder.device,
             include_dirs=(*kernel.include_dirs, *plan.include_dirs),
-            build_options=(*kernel.build_options, *plan.build_options),
+            build_options=(*kernel.build_options, *self._options),
             defines={**kernel.defines, **passed},
         )
         resolver = Resolver(own)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,8 @@ def steps_with_choices(resolver: Resolver, sizes_only: bool = False) -> dict[str
     """By axis, all that may have choices. One that has raises Undecided."""
     plan = resolver.plan
     names = () if sizes_only else (*plan.lets, *plan.defines)
-    steps: dict[str, Step] = {name: partial(_named, name) for name in names}
+    steps: dict[str, Step] = {axis: methodcaller("word", axis) for axis in resolver.word_choices}
+    steps |= {name: partial(_named, name) for name in names}
     if plan.global_size is not None:
         steps["global"] = Configuration.global_size
     return steps | {"local": Configuration.given_local_size}

@@ -6,7 +6,9 @@ from clexplore.model.inspections import INSPECTIONS
 from clexplore.model.plan import OPTIONS, Plan
 from clexplore.model.spelling import spell
 
+SEARCHES = ("exhaustive", "random", "model")
 _EITHER_OR = {
+    ("executor", "scheduler"): "{0} and {1} both say where to try the configurations.",
     ("explore", "slice_ms"): "the explorer launches in one piece, which {1} is meant to prevent.",
     ("explore", "no_launch"): "{0} launches the kernel, and {1} forbids it.",
     ("steps", "slice_ms"): "{1} is for one long launch, and {0} makes many.",
@@ -32,7 +34,29 @@ def check_conflicts(plan: Plan) -> Plan:
             "Drop one of them, or inspect only the other views.",
         )
     _check_loop(plan)
+    _check_tuning(plan)
     return plan
+
+
+def _check_tuning(plan: Plan) -> None:
+    if plan.search not in (None, *SEARCHES):
+        near = wording.did_you_mean(str(plan.search), SEARCHES)
+        raise OptionError(
+            f"there is no search {plan.search!r}.{near}",
+            f"Give {spell('search')} as {wording.listing(SEARCHES, 'or')}.",
+        )
+    if plan.has("fail_if_slower") and not plan.has("baseline"):
+        raise OptionError(
+            f"{spell('fail_if_slower')} needs a result to compare with.",
+            f"Add {spell('baseline', 'saved.json')}.",
+        )
+    for axis, choices in plan.word_choices.items():
+        if not choices:
+            raise OptionError(f"the choices for {axis} are empty. Give at least one.")
+        if axis != "device" and not all(isinstance(each, str) for each in choices):
+            raise OptionError(f"each of the choices for {axis} must be one string.")
+        if axis in (*plan.lets, *plan.defines):
+            raise OptionError(f"{axis} already names the choices of {axis}. Choose another name.")
 
 
 def _check_loop(plan: Plan) -> None:

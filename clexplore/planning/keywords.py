@@ -88,7 +88,9 @@ _READERS: dict[Kind, Callable[[str, Any], Any]] = {
     "names": _names,
     "views": lambda field, value: view_names(_names(field, value)),
     "folders": lambda _, value: (value,) if isinstance(value, str | Path) else tuple(value),
-    "build options": lambda _, value: split_build_options(value),
+    "build options": lambda _, value: (
+        list(value) if isinstance(value, list) else split_build_options(value)
+    ),
     "expression": _formula,
     "shape": _formula,
     "assignments": _formulas,

@@ -64,7 +64,7 @@ def _number(value: Any) -> Array:
 def is_number(value: Any) -> bool:
     """One on which NumPy's arithmetic is Python's."""
     return isinstance(value, float | np.bool_) or (
-        isinstance(value, int | np.int64) and abs(value) < _LARGEST
+        isinstance(value, int | np.int64) and abs(int(value)) < _LARGEST
     )
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -36,9 +36,12 @@ from clexplore.planning.matching import (
 from clexplore.planning.scope import MISSING, Circular, Memo, Scope, spread_choices, to_shape
 from clexplore.planning.values import c_text, plain_value
 from clexplore.source.dimensions import dimensions_read
-from clexplore.source.includes import assemble
+from clexplore.source.includes import assemble, split_build_options
 
 DEFAULT_TIMEOUT_S = 10.0
+
+ProgramKey = tuple[tuple[tuple[str, str], ...], tuple[str, ...]]
+"""Macros with their C text, and build options."""
 
 
 class Resolver:
@@ -46,10 +49,17 @@ class Resolver:
 
     def __init__(self, plan: Plan, usual_device: Device | None = None) -> None:
         self.plan = plan
-        self.device = discovery.select(usual_device if plan.device is None else plan.device)
+        self.devices = _named_devices(plan.word_choices.get("device", []))
+        """The choices, if there are any, by their names in a point."""
+        self.device = next(iter(self.devices.values()), None) or discovery.select(
+            usual_device if plan.device is None else plan.device
+        )
+        self.word_choices = plan.word_choices | (
+            {"device": [*self.devices]} if self.devices else {}
+        )
         self.memo: Memo = {}
         self._binder = Binder(self.device)
-        self._programs: dict[tuple[tuple[str, str], ...], Program] = {}
+        self.programs: dict[ProgramKey, Program] = {}
 
     def at(self, point: Mapping[str, Any]) -> "Configuration":
         return Configuration(self, Point(point))
@@ -64,13 +74,26 @@ class Resolver:
         """Those that the next point may use again."""
         return self._binder.memories
 
-    def program(self, macros: dict[str, str]) -> Program:
-        key, plan = tuple(macros.items()), self.plan
-        if key not in self._programs:
-            self._programs[key] = assemble(
-                plan.source, macros, plan.include_dirs, plan.build_options
-            )
-        return self._programs[key]
+    def program(self, macros: dict[str, str], options: tuple[str, ...] | None = None) -> Program:
+        """By default with the build options that every point has."""
+        plan = self.plan
+        if options is None:
+            options = () if isinstance(plan.build_options, list) else plan.build_options
+        if (key := (tuple(macros.items()), options)) not in self.programs:
+            self.programs[key] = assemble(plan.source, macros, plan.include_dirs, options)
+        return self.programs[key]
+
+
+def _named_devices(selectors: list[discovery.Selector]) -> dict[str, Device]:
+    """A name stays as it was typed. An index or a device goes by its label."""
+    found: dict[str, Device] = {}
+    for selector in selectors:
+        device = discovery.select(selector)
+        is_name = isinstance(selector, str) and not selector.isdecimal()
+        name = str(selector) if is_name else device.label
+        if device not in found.values():
+            found[f"{name} #{device.position[1]}" if name in found else name] = device
+    return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +124,6 @@ class Configuration:
 
     def __init__(self, resolver: Resolver, point: Point) -> None:
         self.resolver, self.plan, self.point = resolver, resolver.plan, point
-        self.device: Device = point.get(DEVICE, resolver.device)
         self.pad = bool(point.get(PADDED, self.plan.pad))
         self._notes: list[str] = []
         self.is_new_build = False
@@ -111,16 +133,44 @@ class Configuration:
     @property
     def scope(self) -> Scope:
         # Made anew each time: kept, it would form a cycle, and hold the arrays until a collection.
-        derived = {
+        derived: dict[str, Callable[[], Any]] = {
             "global_size": lambda: math.prod(self._sizes(self.pad).global_size),
             "local_size": lambda: math.prod(self.local_size() or ()),
             "num_groups": lambda: math.prod(self._sizes(True).num_groups or ()),
+            **{axis: partial(self.word, axis) for axis in self.resolver.word_choices},
         }
         return self._scope.deriving(derived)
 
+    def word(self, axis: str) -> str | None:
+        """The kernel, the device or the build options that were chosen, if they have choices."""
+        choices = self.resolver.word_choices.get(axis)
+        return None if choices is None else self._scope.chosen(axis, lambda: choices)
+
+    @property
+    def device(self) -> Device:
+        if DEVICE in self.point:
+            return cast(Device, self.point[DEVICE])
+        return self.resolver.devices.get(self.word("device") or "", self.resolver.device)
+
+    @property
+    def kernel_name(self) -> str | None:
+        """As asked for."""
+        return self.word("kernel") if isinstance(self.plan.kernel, list) else self.plan.kernel
+
+    @property
+    def build_options(self) -> tuple[str, ...]:
+        chosen = self.word("options")
+        return split_build_options(self.plan.build_options if chosen is None else chosen)
+
+    def macros(self) -> dict[str, str]:
+        """Each `-D` name with its C text."""
+        scope = self.scope
+        return self._scope.once(
+            "the macros", lambda: {n: c_text(n, scope.named(n)) for n in self.plan.defines}
+        )
+
     def program(self) -> Program:
-        macros = {name: c_text(name, self.scope.named(name)) for name in self.plan.defines}
-        return self.resolver.program(macros)
+        return self.resolver.program(self.macros(), self.build_options)
 
     def build(self) -> Build:
         def compute() -> Build:
@@ -136,7 +186,7 @@ class Configuration:
         return self._scope.once("the build", compute)
 
     def signature(self) -> Signature:
-        return self._scope.once("the kernel", lambda: choose_kernel(self.build(), self.plan.kernel))
+        return self._scope.once("the kernel", lambda: choose_kernel(self.build(), self.kernel_name))
 
     @property
     def built_kernel_name(self) -> str | None:
@@ -196,7 +246,7 @@ class Configuration:
 
     def _bind(self) -> Prepared:
         signature, scope = self.signature(), self.scope
-        check_names(self.plan, signature)
+        check_names(self._plan_for(signature), signature)
         check_extent(ndrange := self.ndrange(), self.device)
         if ndrange.local_size and min(ndrange.local_size, default=0) < 1:
             self.rules().check(ndrange)
@@ -214,6 +264,20 @@ class Configuration:
             (*(wording.WARNING + each for each in warnings), *notes, *self._shadow_notes()),
             self.build().warnings,
             self.build().duration_ns if self.is_new_build else None,
+        )
+
+    def _plan_for(self, signature: Signature) -> Plan:
+        """Less the values that are meant for other choices of kernel."""
+        plan = self.plan
+        if not isinstance(plan.kernel, list):
+            return plan
+        rivals = (each for each in self.build().signatures if each.name in plan.kernel)
+        theirs = {parameter.name for each in rivals for parameter in each.parameters}
+        theirs -= {parameter.name for parameter in signature.parameters}
+        return replace(
+            plan,
+            args={name: value for name, value in plan.args.items() if name not in theirs},
+            outs={name: value for name, value in plan.outs.items() if name not in theirs},
         )
 
     def excluded_by(self) -> Formula | None:
@@ -249,6 +313,7 @@ class Configuration:
         """The sizes and every `-D` and `--let` name, as far as they can be worked out."""
         ndrange, names = self._scope.known("the range"), (*self.plan.defines, *self.plan.lets)
         getters: dict[str, Callable[[], Any]] = {
+            **{axis: partial(self.word, axis) for axis in self.resolver.word_choices},
             "global": self.global_size,
             "local": self.local_size if ndrange else self.given_local_size,
             **{name: partial(self.scope.named, name) for name in names},
@@ -271,7 +336,8 @@ class Configuration:
             # An earlier result that shares a name with a C variable would keep all its forebears.
             if name in read or (name in words and not isinstance(value, Presentable))
         }
-        return replace(plan, device=self.device, variables=variables)
+        device = plan.device if self.resolver.devices else self.device
+        return replace(plan, device=device, variables=variables)
 
     def _shadow_notes(self) -> list[str]:
         plan = self.plan

@@ -105,7 +105,7 @@ class Space:
                 )
             jobs = [job.fixing({place: digit}) for job, digit in digits]
         spaces = [Space(self.dimensions, job) for job in jobs]
-        names = sorted(self.problem_axes)
+        names = sorted(self.problem_axes, key=lambda name: (name == "device", name))
         try:
             return sorted(spaces, key=lambda job: tuple(job.first.only(*names).values()))
         except TypeError:  # Choices of mixed types keep their given order.
@@ -156,7 +156,7 @@ def _problem_axes(resolver: Resolver, space: Space) -> tuple[str, ...]:
     """`--global` and `--let` set the job, and `--local` and `-D` the way.
 
     But a `--let` that `--local` or a macro uses is a way, and whatever changes the amount of data
-    is a job.
+    is a job. So is the device, since times of different devices are not ranked together.
     """
     plan = resolver.plan
     tuning = plan.depends(plan.local_size) | plan.depends(plan.defines)
@@ -189,7 +189,10 @@ def _problem_axes(resolver: Resolver, space: Space) -> tuple[str, ...]:
     return tuple(
         axis
         for axis in space.axes
-        if axis == "global" or (axis in plan.lets and axis not in tuning) or scales_data(axis)
+        if axis == "global"
+        or (axis in plan.lets and axis not in tuning)
+        or scales_data(axis)
+        or (axis == "device" and resolver.devices)
     )
 
 

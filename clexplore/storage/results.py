@@ -169,6 +169,14 @@ def to_json(data: Any, indent: int | None = None) -> str:
     return json.dumps(_finite(data), indent=indent, allow_nan=False)
 
 
+def row_text(row: Row) -> str:
+    return to_json(_converter().unstructure(row))
+
+
+def row_from_text(text: str) -> Row:
+    return _converter().structure(json.loads(text), Row)
+
+
 def save(result: Stored, path: str | Path, *, outputs: bool = False) -> None:
     write_atomically(path, to_json(to_data(result, outputs)) + "\n")
 

@@ -30,9 +30,10 @@ KEYS: dict[type, str] = {
         verifications events overheads work warnings notes shown comparison check watch timeline
         traffic lines roofline code in_flags trace is_sequence parts footprint complete""",
     sweep.Sweep: """kernel_name device source_hash rows axes problem_axes verified untried
-        duration_s notes comparison first in_flags footprint interrupted""",
+        duration_s notes comparison first in_flags footprint interrupted search seed resumed
+        checked""",
     sweep.Row: """params status timing reason problem tied differs work events explanation
-        skips_work""",
+        skips_work macros turn device doubt is_unchecked""",
     Device: """name kind vendor platform family driver version compute_units clock_mhz
         max_work_group_size max_work_item_sizes local_mem_bytes constant_mem_bytes global_mem_bytes
         max_alloc_bytes cache_bytes timer_resolution_ns address_bits non_uniform_groups extensions
@@ -59,7 +60,8 @@ KEYS: dict[type, str] = {
     findings.Verification: """subject passed message wrong shape differences where only_unwritten
         is_partial largest is_unsure""",
     findings.LargestError: "ulps relative absolute typical_ulps",
-    comparison.Comparison: "contenders interleaved in_flags",
+    comparison.Comparison: "contenders interleaved in_flags gate",
+    comparison.Gate: "percent noise_percent passed",
     comparison.Contender: """label device timing speedup ok outputs_agree about_outputs elements
         figures""",
     comparison.Speedup: "ratio interval verdict difference",
@@ -95,7 +97,7 @@ KEYS: dict[type, str] = {
 }
 DERIVED: dict[type, tuple[str, ...]] = {
     Run: ("ok",),
-    sweep.Sweep: ("ok", "complete"),
+    sweep.Sweep: ("ok", "complete", "space_size"),
     comparison.Comparison: ("same_problem", "outputs_agree"),
     NDRange: ("num_groups",),
     Recording: ("shares", "kernels", "transfers"),

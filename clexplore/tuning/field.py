@@ -26,7 +26,7 @@ _HEAT_SIZE, _HEAT_MEMORIES, _HEAT_EXTRA_BYTES = 256, 96, 2**29
 _HEAT_UNDER_A_BUDGET = 12
 # In a field as small as this, all take turns. In a larger one, only those near the quickest.
 _SMALL_FIELD = 32
-_SECOND_OPINIONS = 12
+_SECOND_OPINIONS, _FINALISTS_OF_A_DEVICE = 12, 8
 _SHORT_ON_A_GPU_NS = 1e5
 
 
@@ -121,14 +121,32 @@ class Field:
             return time_ns > 1.2 * best_ns + 2e4
         return time_ns > 3 * best_ns + 2e5
 
+    def _right(self, points: list[Point]) -> list[Point]:
+        """Those that are ok, and were timed on a device like this one."""
+        return [p for p in points if self._rows[p].status == "ok" and not self._rows[p].device]
+
+    def _invite(self, points: list[Point]) -> None:
+        """Another device's times say nothing here, so its best rows are screened afresh."""
+        guests: dict[str, list[Point]] = {}
+        for point in sorted(points, key=self._quickest):
+            if self._rows[point].status == "ok" and self._rows[point].device:
+                guests.setdefault(self._rows[point].device, []).append(point)
+        for ranking in guests.values():
+            admitted = 0
+            for point in ranking:
+                self._record(point, self.screen(self._resolver.at(point)))
+                if (admitted := admitted + len(self._right([point]))) == _FINALISTS_OF_A_DEVICE:
+                    break
+
     def _entrants(self, points: list[Point]) -> list[Point]:
         """Quickest first. Those from elsewhere are launched here, to see that they still hold."""
+        self._invite(points)
         if not self._resolver.plan.expect:
             # The quickest may all be skipping the work, so some of the others get a vote.
-            unseen = sorted((p for p in points if p not in self._seen), key=self._quickest)
+            unseen = sorted(set(self._right(points)) - self._seen, key=self._quickest)
             for point in unseen[:: -max(len(unseen) // _SECOND_OPINIONS, 1)]:
                 self._load_again(point)
-        right = sorted((p for p in points if self._rows[p].status == "ok"), key=self._quickest)
+        right = sorted(self._right(points), key=self._quickest)
         best_ns, near = math.inf, []
         for point in right:
             if math.isinf(best_ns) and point not in self._seen:
@@ -138,7 +156,7 @@ class Field:
             is_outvoted = self._agreement.is_outvoted(point)
             if not is_outvoted:
                 best_ns = min(best_ns, self._quickest(point))
-            is_owed = point in self._seen and (self._repeat or len(right) <= _SMALL_FIELD)
+            is_owed = len(right) <= _SMALL_FIELD or (self._repeat and point in self._seen)
             if is_owed or not (is_outvoted or self._is_far(self._quickest(point), best_ns)):
                 near.append(point)
             elif (timing := self._rows[point].timing) and timing.stopped == "budget":
@@ -214,9 +232,10 @@ class Field:
         """Records the standings, however far the final has come, and gives the winner."""
         tied = self._tied() if self._is_unsettled else self._heat
         for point, rival in self._rivals.items():
-            if rival.pairs:
+            if rival.pairs and self._rows[point].status == "ok":
                 self._retime(point, summarize(rival.pairs, self.device, rival.stopped, self._cold))
-        right = [point for point in points if self._rows[point].status == "ok"]
+        right = self._right(points)
+        tied = [point for point in tied if self._rows[point].status == "ok"]
         if not tied:  # There was no final, and one launch tells only distant times apart.
             agreeing = [point for point in right if not self._agreement.is_outvoted(point)]
             best_ns = min(map(self._quickest, agreeing), default=0)
@@ -238,8 +257,7 @@ class Field:
 
     def run_of(self, points: list[Point]) -> Run | None:
         """With its outputs: the first of these that is right, and is not outvoted."""
-        right = [point for point in points if self._rows[point].status == "ok"]
-        for point in sorted(right, key=self._agreement.is_outvoted):
+        for point in sorted(self._right(points), key=self._agreement.is_outvoted):
             if self.first and self.first[0] == point:
                 return self.first[1]
             if (trial := self._load_again(point)).status == "ok":

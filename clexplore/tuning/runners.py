@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from clexplore.engine import programs
@@ -15,7 +15,6 @@ from clexplore.model.program import Program
 from clexplore.model.signature import Signature
 from clexplore.model.sweep import Row
 from clexplore.planning.resolver import Configuration
-from clexplore.tuning.field import Field
 from clexplore.tuning.precompile import Precompiler
 
 _BATCHES_AHEAD = 16
@@ -37,14 +36,16 @@ class Runner(Protocol):
 class LocalRunner:
     """On this machine's device. Whichever is built first is launched first."""
 
-    def __init__(self, field: Field, compiler: Precompiler, is_planned: bool) -> None:
+    def __init__(
+        self, screen: Callable[[Configuration], Row], compiler: Precompiler, is_planned: bool
+    ) -> None:
         """`is_planned`: what comes next does not depend on how the last ones did."""
-        self._field, self._compiler, self._is_planned = field, compiler, is_planned
+        self._screen, self._compiler, self._is_planned = screen, compiler, is_planned
         self._waiting: list[tuple[Configuration, Program | None]] = []
 
     def room(self) -> int:
         helpers, waiting = self._compiler.helpers, len(self._waiting)
-        if helpers and self._field.device.kind == "gpu":
+        if helpers and self._compiler.device.kind == "gpu":
             # Enough to keep every helper at work while the next batch is chosen.
             return 0 if waiting > 3 * helpers // 2 else 2 * helpers + 2 - waiting
         return 0 if waiting else max(helpers * (_BATCHES_AHEAD if self._is_planned else 1), 1)
@@ -63,21 +64,24 @@ class LocalRunner:
         if index is None:
             return None
         configuration, _ = self._waiting.pop(index)
-        return configuration.point, self._field.screen(configuration)
+        return configuration.point, self._screen(configuration)
 
     def abandon(self) -> None:
         self._waiting = []
         self._compiler.forget()
 
 
-def unlaunchable(configuration: Configuration) -> Row | None:
-    """The row of one whose sizes no kernel could have on its device, found without a build."""
+def unlaunchable(configuration: Configuration, even_if_built: bool) -> Row | None:
+    """The row of one whose sizes no kernel could have on its device, found without a build.
+
+    One that is built already is better left to the evaluator, which knows its kernel's limits.
+    """
     plan, device, scope = configuration.plan, configuration.device, configuration.scope
     if plan.global_size is None or plan.local_size is None:
         return None
     try:
         program, local = configuration.program(), configuration.given_local_size()
-        if local is None or programs.remembered(device, program):
+        if local is None or (not even_if_built and programs.remembered(device, program)):
             return None
         size = configuration.global_size()
         ndrange = NDRange.of(size, local, scope.shape("offset"), configuration.pad)

@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from clexplore.evaluation.compare import against, baseline_of
 from clexplore.evaluation.evaluator import Evaluator
@@ -15,25 +16,26 @@ from clexplore.model.spelling import spell
 from clexplore.model.sweep import Sweep
 from clexplore.planning.resolver import Resolver
 from clexplore.planning.space import Space
+from clexplore.tuning.rerunning import run_row
+from clexplore.tuning.search import MOST_IN_FULL, Allowance
 from clexplore.tuning.sweeper import Sweeper
-
-MOST_IN_FULL = 10_000
 
 
 def run_sweep(resolver: Resolver, space: Space, progress: Progress | None = None) -> Sweep:
     """An interrupt ends it early, and keeps what was measured. With nothing, it comes through."""
     plan, start, progress = resolver.plan, resolver.at(space.first), progress or no_progress
     _refuse_single_launch_options(plan, space)
-    budget_s = start.scope.number("budget")
-    if space.size > MOST_IN_FULL and not budget_s:
+    allowance = Allowance.of(start)
+    if space.size > MOST_IN_FULL and not (allowance.tries or allowance.seconds):
         raise OptionError(
             f"the sweep has {space.size:,} configurations, and at most {MOST_IN_FULL:,} are tried "
             "in full.",
-            f"Search it with {spell('budget', 60)}, or prune it with {spell('where')}.",
+            f"Search it with {spell('tries', 200)} or {spell('budget', 60)}, or prune it with "
+            f"{spell('where')}.",
         )
     baseline, interrupted = baseline_of(start), False
     with Evaluator.alone() as evaluator:
-        sweeper = Sweeper(evaluator, resolver, space, progress)
+        sweeper = Sweeper(evaluator, resolver, space, allowance, progress)
         try:
             sweeper.run()
         except KeyboardInterrupt:
@@ -42,7 +44,7 @@ def run_sweep(resolver: Resolver, space: Space, progress: Progress | None = None
             interrupted = True
     if sweeper.option_error:
         raise sweeper.option_error
-    sweep = _sweep(resolver, space, sweeper, interrupted)
+    sweep = _sweep(resolver, space, allowance, sweeper, interrupted)
     if not baseline or not sweep.best or interrupted:
         return sweep
     try:
@@ -53,23 +55,35 @@ def run_sweep(resolver: Resolver, space: Space, progress: Progress | None = None
         return replace(sweep, interrupted=True, notes=(*sweep.notes, note))
 
 
-def _sweep(resolver: Resolver, space: Space, sweeper: Sweeper, interrupted: bool) -> Sweep:
-    plan, notes = resolver.plan, []
-    first = None if interrupted else sweeper.first
+def _sweep(
+    resolver: Resolver, space: Space, allowance: Allowance, sweeper: Sweeper, interrupted: bool
+) -> Sweep:
+    first, lead = None if interrupted else sweeper.first, sweeper.lead
+    plan = first.plan if first else resolver.plan
     places = dict(zip(sweeper.rows, space.numbers(list(sweeper.rows)), strict=True))
-    rows = [sweeper.rows[point] for point in sorted(places, key=places.__getitem__)]
+    rows = [
+        replace(sweeper.rows[point], rerun=partial(run_row, plan, point))
+        for point in sorted(places, key=places.__getitem__)
+    ]
     untried = space.size - len(rows)
+    notes = [*(first.notes if first else ()), *(wording.WARNING + each for each in sweeper.notes)]
     if interrupted:
         notes.append("Interrupted: these are the rows so far, and no array was changed.")
-    elif untried:
+    elif untried and allowance.seconds and len(rows) < (allowance.tries or space.size):
         notes.append(
-            f"The budget of {resolver.at(space.first).scope.number('budget') or 0:g} s ended with "
-            f"{wording.count(untried, 'configuration')} untried; the promising ones went first."
+            f"The budget of {allowance.seconds:g} s ended with "
+            f"{wording.count(untried, 'configuration')} untried."
         )
-    seen = sweeper.winner or sweeper.first
+    if stale := sweeper.resumed_on_other_data:
+        notes.append(
+            f"The journal's {wording.count(stale, 'row')} ran on arrays of these shapes with other "
+            "values. Only the finalists among them were verified and timed on these."
+        )
+    seen = (lead and lead.run) or sweeper.first
+    kernels = resolver.word_choices.get("kernel", [sweeper.kernel_name])
     return Sweep(
-        kernel_name=sweeper.kernel_name,
-        device=seen.device if seen else resolver.device,
+        kernel_name=", ".join(kernels),
+        device=seen.device if seen else lead.device if lead else resolver.device,
         source_hash=resolver.program({}).digest,
         rows=rows,
         axes=space.axes,
@@ -77,19 +91,23 @@ def _sweep(resolver: Resolver, space: Space, sweeper: Sweeper, interrupted: bool
         verified=bool(plan.expect),
         untried=untried,
         duration_s=time.monotonic() - space.asked_at,
-        notes=(*(first.notes if first else ()), *notes, *_unused_macros(resolver, space)),
+        notes=(*notes, *_unused_macros(resolver, space)),
         first=first,
-        schedule=sweeper.best,
-        winner=sweeper.winner,
+        schedule=lead.schedule if lead else None,
+        winner=lead.run if lead else None,
         interrupted=interrupted,
-        plan=first.plan if first else plan,
+        search=allowance.search,
+        seed=allowance.seed,
+        resumed=len(sweeper.resumed),
+        checked=plan.check,
+        plan=plan,
         in_flags=plan.in_flags,
     )
 
 
 def _unused_macros(resolver: Resolver, space: Space) -> Iterator[str]:
     used = set(re.findall(r"\w+", resolver.program({}).text)) | resolver.plan.names_read
-    for name in resolver.plan.defines:
+    for name in () if resolver.plan.function else resolver.plan.defines:
         if name in space.axes and name not in used:
             yield f"Neither the source nor an option uses the macro {name}."
 

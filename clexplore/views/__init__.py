@@ -26,7 +26,7 @@ _REPORTS: dict[type, Any] = {
 _ON_DEMAND = {
     "script": "scripts",
     "figure": "figures",
-    **dict.fromkeys(["chrome_trace", "csv_text", "data_frame"], "export"),
+    **dict.fromkeys(["chrome_trace", "csv_text", "data_frame", "header"], "export"),
 }
 
 

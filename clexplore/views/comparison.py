@@ -38,11 +38,13 @@ _FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
 def report(comparison: Comparison) -> Iterator[Block]:
     yield Header("Comparison", f"against {comparison.contenders[0].label}")
     yield from body(comparison)
+    yield from gate(comparison) if comparison.is_too_slow else ()
 
 
 def body(comparison: Comparison) -> Iterator[Block]:
     contenders = comparison.contenders
     yield from _cautions(comparison)
+    yield from () if comparison.is_too_slow else gate(comparison)
     columns = {
         "result": [c.label if c.ok else f"{c.label} (wrong or faulty)" for c in contenders],
         "kernel time": [
@@ -69,6 +71,26 @@ def body(comparison: Comparison) -> Iterator[Block]:
         yield Message(
             "note", "Compared on samples taken at different times, so a small difference is a tie."
         )
+
+
+def gate(comparison: Comparison) -> Iterator[Block]:
+    if (limit := comparison.gate) is None:
+        return
+    speedups = (each.speedup for each in comparison.contenders if each.speedup)
+    worst = min(speedups, key=lambda speedup: speedup.interval[1])
+    slower = 100 * (1 / worst.ratio - 1)
+    allowed = f"{spell('fail_if_slower')} allows {limit.percent:g}%"
+    if not limit.passed:
+        yield Message("bad", f"Too slow: {slower:,.1f}% slower than the baseline, and {allowed}.")
+    elif slower > limit.percent:
+        yield Message(
+            "warn",
+            f"Passed, as within the noise: it measured {slower:,.1f}% slower, and {allowed}.",
+            f"Here no difference under {limit.noise_percent:g}% counts. More launches, or a "
+            "quieter machine, narrow the interval.",
+        )
+    else:
+        yield Message("good", f"Fast enough: {allowed}.")
 
 
 def _cautions(comparison: Comparison) -> Iterator[Block]:

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from clexplore.model import wording
 from clexplore.model.errors import OptionError
 from clexplore.model.files import write_atomically
 from clexplore.model.run import Run
-from clexplore.model.sweep import Row, Sweep
+from clexplore.model.sweep import Row, Sweep, value_text
 from clexplore.model.timing import Event
 from clexplore.model.trace import Trace
 from clexplore.views import sequence
@@ -21,7 +22,12 @@ if TYPE_CHECKING:
 _LANES = {"upload": 1, "kernel": 2, "download": 3}
 
 
-def _record(row: Row) -> dict[str, Any]:
+def _records(sweep: Sweep) -> list[dict[str, Any]]:
+    usual = sweep.device.label if any(row.device for row in sweep.rows) else ""
+    return [_record(row, usual) for row in sweep.rows]
+
+
+def _record(row: Row, with_device: str) -> dict[str, Any]:
     timing = row.timing
     low, high = timing.interval_ns if timing else (None, None)
 
@@ -39,6 +45,8 @@ def _record(row: Row) -> dict[str, Any]:
         "tied": row.tied,
         "reason": row.reason,
     }
+    if with_device:
+        measured["timed_on"] = row.device or with_device
     return {f"{n}_param" if n in measured else n: v for n, v in row.params.items()} | measured
 
 
@@ -47,7 +55,7 @@ def data_frame(sweep: Sweep) -> "DataFrame":
         import pandas
     except ImportError:
         raise OptionError("to_pandas() needs pandas.", "Install it: pip install pandas") from None
-    return pandas.DataFrame([_record(row) for row in sweep.rows])
+    return pandas.DataFrame(_records(sweep))
 
 
 def _cell(value: Any) -> Any:
@@ -71,9 +79,20 @@ def csv_line(values: Iterable[Any]) -> str:
 
 
 def csv_text(sweep: Sweep, path: str | Path | None = None) -> str:
-    records = [_record(row) for row in sweep.rows]
+    records = _records(sweep)
     rows = [records[0] if records else (), *(record.values() for record in records)]
     return _written("".join(map(csv_line, rows)), path)
+
+
+def header(row: Row, macros: Mapping[str, str], path: str | Path | None = None) -> str:
+    """What is no macro, such as the local size, stands in a comment."""
+    took = wording.duration(row.median_ns) if row.timing else ""
+    facts = [f"Tuned with clexplore: {took if row.status == 'ok' else row.status}"]
+    facts += [f"{n} = {value_text(v)}" for n, v in row.params.items() if n not in macros]
+    plain = (" ".join(fact.replace("×", "x").replace("µ", "u").split()) for fact in facts)
+    lines = [f"/* {fact.replace('*/', '* /').replace('/*', '/ *')} */" for fact in plain]
+    lines += [f"#define {n} {' '.join(text.splitlines())}".rstrip() for n, text in macros.items()]
+    return _written("\n".join(lines) + "\n", path)
 
 
 def chrome_trace(result: Run | Sweep, path: str | Path | None = None) -> str:

@@ -9,6 +9,7 @@ from clexplore.model.errors import OptionError
 from clexplore.model.sweep import Sweep
 from clexplore.views import svg, sweep_charts
 from clexplore.views.charts import Curves, HeatMap
+from clexplore.views.search_charts import Descent
 
 _TIME_LABEL = "kernel time (µs)"
 
@@ -28,7 +29,7 @@ def _text(label: str) -> str:
 
 
 def figure(sweep: Sweep) -> Figure:
-    charts = sweep_charts.charts(sweep)
+    charts = [*sweep_charts.charts(sweep), *filter(None, [sweep_charts.descent(sweep)])]
     if not charts:
         raise OptionError("there is nothing to plot: that needs two rows, and one that is ok.")
     made = _ShownFigure(figsize=(5.5 * len(charts), 3.6), layout="constrained")
@@ -38,6 +39,8 @@ def figure(sweep: Sweep) -> Figure:
         axes.set(title=_text(chart.title), xlabel=_text(chart.x_label))
         if isinstance(chart, Curves):
             _curves(axes, chart)
+        elif isinstance(chart, Descent):
+            _descent(axes, chart)
         else:
             _heat_map(axes, chart)
     return made
@@ -62,6 +65,14 @@ def _curves(axes: Axes, chart: Curves) -> None:
     axes.grid(axis="y", alpha=0.3)
     if len(chart.series) > 1:
         axes.legend()
+
+
+def _descent(axes: Axes, chart: Descent) -> None:
+    times = np.array(chart.times, float) / 1e3
+    turns = np.arange(1, len(times) + 1)
+    axes.scatter(turns, times, s=8, color=svg.BLUE, alpha=0.45)
+    axes.step(turns, np.fmin.accumulate(times), where="post", color=svg.GREEN)
+    axes.set(yscale="log", ylabel=_TIME_LABEL)
 
 
 def _heat_map(axes: Axes, chart: HeatMap) -> None:

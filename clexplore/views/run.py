@@ -80,6 +80,8 @@ def verdict(run: Run) -> tuple[str, Tone]:
         return "could not be checked", "warn"
     if kinds:
         return ", ".join(dict.fromkeys(kind.replace("-", " ") for kind in kinds)), "bad"
+    if run.comparison and run.comparison.is_too_slow:
+        return "slower than the baseline", "bad"
     if any(verification.is_unsure for verification in run.verifications):
         return "close; too much rounding to be sure", "warn"
     if run.check:
@@ -170,6 +172,8 @@ def problems(run: Run) -> Iterator[Block]:
     for finding in run.findings:
         if not finding.is_advice and finding.message not in told:
             yield check.finding_message(finding)
+    if run.comparison and run.comparison.is_too_slow:
+        yield from comparison.gate(run.comparison)
 
 
 def cautions(run: Run) -> Iterator[Block]:

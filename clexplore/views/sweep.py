@@ -1,5 +1,6 @@
 """The report of a sweep."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,14 +14,19 @@ from clexplore.views import blocks, comparison, run, sweep_charts
 from clexplore.views.blocks import Block, Facts, Header, Message, Section, Stat, Stats, Table, Tone
 
 _ROWS_SHOWN, _ROWS_FOLDED, _TIES_NAMED = 12, 2000, 6
-_REASONS_SHOWN = 3
+_REASONS_SHOWN, _AXES_REPEATED = 3, 5
+_SEARCHES = {
+    "exhaustive": "in order",
+    "random": "at random with seed {seed}",
+    "model": "guided by a model with seed {seed}",
+}
 
 
 def report(sweep: Sweep) -> Iterator[Block]:
     yield Header(sweep.kernel_name, f"on {sweep.device.label}", *_verdict(sweep))
     if _has_one_cause(sweep):
         yield from problems(sweep)
-        yield from (Message("note", note) for note in sweep.notes)
+        yield from map(run.note_message, sweep.notes)
         return
     yield from _disagreement(sweep)
     yield from _summary(sweep)
@@ -28,13 +34,18 @@ def report(sweep: Sweep) -> Iterator[Block]:
         yield Message("warn", "These are the simulator's times. They rank nothing on any device.")
     elif sweep.best and sweep.best.timing:
         yield from (Message("warn", warning) for warning in sweep.best.timing.warnings)
-    if charts := sweep_charts.charts(sweep):
+    yield from _doubts(sweep)
+    if charts := [*filter(None, [sweep_charts.descent(sweep)]), *sweep_charts.charts(sweep)]:
         size = (440, 230) if len(charts) > 1 else (620, 240)
         yield blocks.Row([blocks.Picture(partial(chart.draw, *size)) for chart in charts])
+    if effects := sweep_charts.effects(sweep):
+        strongest = (f"{e.name} {wording.significant(e.ratio)}×" for e in effects.effects[:5])
+        caption = "A parameter's worst value against its best, each at its best time: "
+        yield blocks.Picture(effects.draw, caption + ", ".join(strongest))
     yield from _tables(sweep)
     yield from _failures(sweep)
     yield from run.compiler_warnings(sweep.first.warnings if sweep.first else ())
-    yield from (Message("note", note) for note in sweep.notes)
+    yield from map(run.note_message, sweep.notes)
     if sweep.comparison:
         yield Section("Against the baseline", list(comparison.body(sweep.comparison)))
     if sweep.first:
@@ -49,11 +60,16 @@ def _verdict(sweep: Sweep) -> tuple[str, Tone]:
         words += "; outputs differ"
     elif good and not sweep.verified and sweep.ok:
         words += "; results not verified"
+    if good and sweep.checked:
+        is_unchecked = any(row.is_unchecked for row in sweep.rows)
+        words += "; not all could be checked" if is_unchecked else "; checked"
+    if is_too_slow := bool(sweep.comparison and sweep.comparison.is_too_slow):
+        words += "; slower than the baseline"
     if not sweep.complete:
         words += "; interrupted" if sweep.interrupted else f"; {sweep.untried:,} untried"
-    if not good:
+    if not good or is_too_slow:
         return words, "bad"
-    if not sweep.ok or differs or sweep.interrupted:
+    if not sweep.ok or differs or sweep.interrupted or any(row.doubt for row in sweep.rows):
         return words, "warn"
     return words, "good" if sweep.verified else "note"
 
@@ -83,14 +99,43 @@ def _summary(sweep: Sweep) -> Iterator[Block]:
         Stat("took", wording.duration(sweep.duration_s * 1e9)),
     ]
     yield Stats(stats)
-    if not tuning:
-        return
-    if len(tied) > 1:
-        labels = [row.label(tuning) for row in tied[:_TIES_NAMED]]
-        if len(tied) > _TIES_NAMED:
-            labels.append(f"{len(tied) - _TIES_NAMED:,} more")
-        yield Facts([("Tie", f"{len(tied):,} cannot be told apart: {'; '.join(labels)}")])
-        return
+    facts = [*([_standing(sweep, tuning)] if tuning else []), *_how(sweep)]
+    yield from [Facts(facts)] if facts else []
+
+
+def _coverage(sweep: Sweep) -> str:
+    share = 100 * len(sweep.rows) / sweep.space_size
+    digits = max(1 - math.floor(math.log10(share)), 0)
+    # Rounded down, so that a part never reads as the whole.
+    shown = 100 * 10**digits * len(sweep.rows) // sweep.space_size / 10**digits
+    return f"{shown:.{digits}f}% of {sweep.space_size:,}"
+
+
+def _how(sweep: Sweep) -> Iterator[tuple[str, str]]:
+    how = _SEARCHES.get(sweep.search, sweep.search).format(seed=sweep.seed)
+    if sweep.untried:
+        yield "Search", f"{_coverage(sweep)} configurations seen, {how}"
+    elif sweep.search != "exhaustive":
+        yield "Search", f"every configuration seen, {how}"
+    if sweep.resumed:
+        yield "Resumed", f"{wording.count(sweep.resumed, 'row')} from the journal"
+    if "device" in sweep.problem_axes:
+        yield "Devices", "each is ranked apart; the best is the winner that took the least time"
+    if others := Counter(row.device for row in sweep.rows if row.device):
+        where = wording.listing(f"{count:,} on {label}" for label, count in others.items())
+        yield "Elsewhere", f"{where}; ranked apart, after their finalists were timed again here"
+
+
+def _standing(sweep: Sweep, tuning: tuple[str, ...]) -> tuple[str, str]:
+    (best, *others), ranking = sweep.tied, sweep.rankings[-1]
+    if others and len(tuning) > _AXES_REPEATED:
+        tie = wording.count(len(others), "other")
+        return "Best", f"{best.label(tuning)}; it cannot be told from {tie}"
+    if others:
+        labels = [row.label(tuning) for row in (best, *others[: _TIES_NAMED - 1])]
+        if len(others) >= _TIES_NAMED:
+            labels.append(f"{len(others) + 1 - _TIES_NAMED:,} more")
+        return "Tie", f"{len(others) + 1:,} cannot be told apart: {'; '.join(labels)}"
     why = "measurably faster than all others" + ("" if sweep.complete else " tried")
     if len(ranking) == 1:
         why = "the only one that ran correctly"
@@ -98,7 +143,18 @@ def _summary(sweep: Sweep) -> Iterator[Block]:
         why = "the only one that does all the work"
     elif any(row.differs for row in ranking):
         why += " that agree with it"
-    yield Facts([("Best", f"{best.label(tuning)}, {why}")])
+    elif any(row.device for row in sweep.rows):
+        why += " on this device"
+    return "Best", f"{best.label(tuning)}, {why}"
+
+
+def _doubts(sweep: Sweep) -> Iterator[Block]:
+    if doubtful := [row for row in sweep.rows if row.doubt and row.status == "ok"]:
+        first = min(doubtful, key=lambda row: not row.tied)
+        more = f" and {wording.count(len(doubtful) - 1, 'more row')}" if doubtful[1:] else ""
+        yield Message("warn", f"At {first.label(sweep.axes)}{more}: {first.doubt.rstrip('.')}.")
+    if sweep.comparison and sweep.comparison.is_too_slow:
+        yield from comparison.gate(sweep.comparison)
 
 
 def _tables(sweep: Sweep) -> Iterator[Block]:
@@ -119,7 +175,7 @@ def _tables(sweep: Sweep) -> Iterator[Block]:
 
 def table(sweep: Sweep, rows: Sequence[Row]) -> Table:
     names = sweep.axes or ("global", "local")
-    leaders = {ranking[0].problem: ranking[0].median_ns for ranking in sweep.rankings}
+    leaders = {ranking[0].group: ranking[0].median_ns for ranking in sweep.rankings}
     ties = Counter(row.problem for row in sweep.rows if row.tied)
     measures = ["kernel time", "spread", "launches", "against best"]
     if any(row.work.bytes or row.work.flops for row in rows):
@@ -128,11 +184,12 @@ def table(sweep: Sweep, rows: Sequence[Row]) -> Table:
     def cells(row: Row) -> list[str]:
         measured = [""] * len(measures)
         if timing := row.timing:
+            leader_ns = leaders.get(row.group, timing.median_ns)
             measured = [
                 wording.duration(timing.median_ns),
                 f"±{timing.spread:.1%}" if len(timing.samples_ns) > 1 else "",
                 f"{len(timing.samples_ns):,}",
-                f"{wording.significant(timing.median_ns / max(leaders[row.problem], 1))}×",
+                f"{wording.significant(timing.median_ns / max(leader_ns, 1))}×",
                 ", ".join(row.work.rates(timing)),
             ][: len(measures)]
         values = (value_text(row.params.get(name)) for name in names)
@@ -149,8 +206,10 @@ def table(sweep: Sweep, rows: Sequence[Row]) -> Table:
 
 def _remark(row: Row, ties: int) -> str:
     if row.status != "ok":
-        return row.status.replace("-", " ")
+        return row.status.replace("-", " ") + (row.device and f" on {row.device}")
     remarks = [row.reason] if row.differs else []
+    remarks += [f"on {row.device}"] if row.device else []
+    remarks += ["not checked" if row.is_unchecked else "unsure"] if row.doubt else []
     if row.tied:
         remarks.insert(0, "tied for best" if ties > 1 else "best")
     elif row.timing and row.timing.stopped == "dropped":
@@ -164,6 +223,7 @@ def problems(sweep: Sweep) -> Iterator[Block]:
         yield failure_message("bad", "", _why(sweep.rows[0]))
     else:
         yield from _disagreement(sweep)
+        yield from _doubts(sweep)
         yield from _failures(sweep)
 
 

@@ -9,9 +9,11 @@ from typing import Any
 from clexplore.model.sweep import Row, Sweep, value_text
 from clexplore.views import svg
 from clexplore.views.charts import Chart, Curves, HeatMap, Mark
+from clexplore.views.search_charts import Descent, Effect, Effects, Level
 
 _TITLES = {"local": "work-group size", "global": "global size"}
 _MOST_SERIES, _MOST_CELLS, _MOST_MARKS = 5, 40, 200
+_MOST_LEVELS, _MOST_NAMED = 16, 3
 
 Getter = Callable[[Row], Any]
 
@@ -24,10 +26,11 @@ def charts(sweep: Sweep) -> list[Chart]:
     if (best := sweep.best) is None:
         return []
     found: list[Chart] = []
-    if len({row.problem for row in sweep.rows}) > 1:
+    rows = _rivals(sweep)
+    has_problems = len({row.problem for row in sweep.rows}) > 1
+    if has_problems:
         found.append(_scaling(sweep))
-    rows = [row for row in sweep.rows if row.problem == best.problem]
-    at = f" at {best.label(sweep.problem_axes)}" if found else ""
+    at = f" at {best.label(sweep.problem_axes)}" if has_problems else ""
     getters = _varying(tuning_axes(sweep), rows)
     if len(getters) == 1:
         ((name, get),) = getters.items()
@@ -35,6 +38,47 @@ def charts(sweep: Sweep) -> list[Chart]:
     elif getters:
         found.append(_heat_map(sweep, getters, rows, at))
     return found
+
+
+def _rivals(sweep: Sweep) -> list[Row]:
+    """Those that are ranked with the best."""
+    best = sweep.best
+    return [row for row in sweep.rows if best and row.group == best.group]
+
+
+def _time(row: Row) -> float | None:
+    """None for a row that cannot win."""
+    can_win = row.status == "ok" and row.timing and (row.tied or not row.differs)
+    return max(row.median_ns, 1) if can_win else None
+
+
+def descent(sweep: Sweep) -> Descent | None:
+    """For a search, or for a sweep that is too long to read."""
+    rows = [row for row in _rivals(sweep) if row.turn is not None]
+    if len(rows) < (_MOST_CELLS if sweep.search == "exhaustive" else 2):
+        return None
+    return Descent("Best time so far", [*map(_time, sorted(rows, key=lambda row: row.turn or 0))])
+
+
+def effects(sweep: Sweep) -> Effects | None:
+    """For a search, or where a heat map cannot show every parameter."""
+    rows = _rivals(sweep)
+    getters = _varying(tuning_axes(sweep), rows)
+    if len(getters) < (3 if sweep.search == "exhaustive" else 2):
+        return None
+    times, found = [*map(_time, rows)], []
+    for name, get in getters.items():
+        values = [*map(get, rows)]
+        ordered = _ordered(values)
+        # Where there are more values than room, a level is some neighbours, named by the first.
+        count = min(len(ordered), _MOST_LEVELS)
+        slots = {value: index * count // len(ordered) for index, value in enumerate(ordered)}
+        labels = {slot: value_text(value) for value, slot in reversed(slots.items())}
+        timed: list[list[float]] = [[] for _ in range(count)]
+        for value, time in zip(values, times, strict=True):
+            timed[slots[value]] += [time] if time else []
+        found.append(Effect(name, [Level(labels[i], sorted(each)) for i, each in enumerate(timed)]))
+    return Effects("Each parameter's effect", sorted(found, key=lambda each: -each.ratio))
 
 
 def _varying(axes: Sequence[str], rows: Sequence[Row]) -> dict[str, Getter]:
@@ -112,7 +156,8 @@ def _scaling(sweep: Sweep) -> Curves:
     others = tuple(name for name in sweep.axes if name != axis)
     series: dict[str, list[Row]] = {row.label(others): [] for row in sweep.rankings[-1]}
     for row in sweep.rows:
-        series.setdefault(row.label(others), []).append(row)
+        if not row.device:
+            series.setdefault(row.label(others), []).append(row)
     kept = dict(list(series.items())[:_MOST_SERIES])
     name = _TITLES.get(axis, axis)
     title = f"Time against {name}" + (f", best {len(kept)}" if len(kept) < len(series) else "")
@@ -146,6 +191,8 @@ def _heat_map(sweep: Sweep, getters: dict[str, Getter], rows: list[Row], at: str
         return [value_text(values[-(-index * len(values) // count)]) for index in range(count)]
 
     rest = ", ".join(name for name in getters if name not in strongest)
+    if len(getters) - 2 > _MOST_NAMED:
+        rest = f"the other {len(getters) - 2}"
     title = f"Kernel time{at}" + (f", best over {rest}" if rest else "")
     marks = {place: _mark(there, sweep) for place, there in cells.items()}
     return HeatMap(title, across, down, labels(xs), labels(ys), marks)

@@ -15,7 +15,7 @@ from clexplore.storage import results, schema
 from tests.support import VADD
 
 FILES = sorted((Path(__file__).parent / "format-1").glob("*.json"))
-LIVE = {"winner", "point", "launch", "schedule", "plan", "targets", "ends", "runtime"}
+LIVE = {"winner", "point", "rerun", "launch", "schedule", "plan", "targets", "ends", "runtime"}
 
 
 def lost(saved, again, path=""):

@@ -1,0 +1,147 @@
+"""Searches on real devices, further axes, and what is done with the winner."""
+
+import json
+import pickle
+
+import numpy as np
+import pytest
+
+import clexplore
+from clexplore import Kernel, OptionError, cli
+from tests.support import device_of
+
+FILL = "kernel void k(global int *x) { x[get_global_id(0)] = 7; }"
+TWO = """
+kernel void plain(global int *x) { x[get_global_id(0)] = 7; }
+kernel void staged(global int *x, local int *t) { t[0] = 7 + OFF; x[get_global_id(0)] = t[0]; }
+"""
+CHAIN = """
+kernel void chain(global float *x, int steps) {
+    float v = get_global_id(0);
+    for (int k = 0; k < steps; k++) v = 0.5f * v + 1;
+    x[get_global_id(0)] = v;
+}"""
+
+
+def search(cpu, **options):
+    ways = {"a": range(1, 1001), "b": range(1000)}
+    given = {"out": "x", "let": ways, "repeat": 1, "expect": {"x": 7}, **options}
+    return Kernel(FILL, device=cpu).sweep({}, 8, lambda a, b: 2 ** ((a + b) % 3), **given)
+
+
+def test_tries_bound_a_search_and_a_seed_repeats_it(cpu, tmp_path):
+    def tried(seed):
+        return [row.params for row in search(cpu, tries=5, search="random", seed=seed).rows]
+
+    assert tried(1) == tried(1) != tried(2)
+    sweep = search(cpu, tries=12)
+    sweep.save(tmp_path / "sweep.json")
+    for each in (sweep, clexplore.load(tmp_path / "sweep.json")):
+        assert (len(each.rows), each.space_size, each.complete) == (12, 10**6, False)
+        assert each.search == "model" and "0.0012% of 1,000,000" in str(each)
+        assert "Best time so far" in each._repr_html_() and "s effect" in each._repr_html_()
+    assert len(sweep.plot().axes) == 3
+
+
+def test_too_large_a_sweep_and_bad_options_say_what_to_do(cpu):
+    for options, words in [
+        ({}, r"1,000,000 configurations(.|\n)*tries=200 or budget=60"),
+        ({"search": "modle"}, "Did you mean model"),
+        ({"tries": 0}, "1 or more"),
+        ({"tries": 2, "seed": 0.5}, "whole number"),
+        ({"tries": 2, "executor": "host:8786"}, "use `scheduler`"),
+        ({"kernel": []}, "are empty"),
+        ({"fail_if_slower": 5}, "needs a result to compare with"),
+    ]:
+        with pytest.raises(OptionError, match=words):
+            search(cpu, **options)
+
+
+def test_what_cannot_be_launched_is_no_try(cpu):
+    sweep = Kernel(FILL, device=cpu).sweep(
+        {}, 8, [3, 5, 4, 7, 8, 2], out="x", tries=2, search="exhaustive", repeat=1
+    )
+    assert [row.status for row in sweep.rows] == ["illegal", "illegal", "ok", "illegal", "ok"]
+
+
+def test_kernels_and_build_options_are_axes(notebook):
+    line = '--kernel [plain, staged] -o ["-DOFF=0", "-DOFF=1 -w"] --global 8 --local 1 --arg t=1'
+    notebook.ok(f"%%clkernel {line} --out x --expect x=7 --repeat 1 --as s{TWO}")
+    rows = {(row.params["kernel"], row.params["options"]): row for row in notebook["s"].rows}
+    assert [key for key, row in rows.items() if row.status != "ok"] == [("staged", "-DOFF=1 -w")]
+    run = rows["staged", "-DOFF=1 -w"].run()
+    assert len(rows) == 4 and (run.kernel_name, run.ok) == ("staged", False)
+
+
+def test_devices_are_an_axis_and_are_ranked_apart():
+    devices = [device_of("pocl"), device_of("intel")]
+    sweep = Kernel(FILL, device=devices[0]).sweep({}, 8, [4, 8], out="x", device=devices, repeat=1)
+    on = [{row.params["device"] for row in ranking} for ranking in sweep.rankings]
+    assert sorted(on, key=min) == sorted(({each.label} for each in devices), key=min)
+    assert sweep.best.median_ns == min(ranking[0].median_ns for ranking in sweep.rankings)
+    assert sweep.device.label == sweep.best.params["device"] == sweep.best.run().device.label
+
+
+def test_a_faulty_row_cannot_win_under_check(cpu):
+    source = """kernel void k(global int *x) {
+        local int t[8]; int i = get_local_id(0);
+        t[i] = 7; if (SAFE) barrier(CLK_LOCAL_MEM_FENCE); x[i] = 7 + 0 * t[7 - i]; }"""
+    sweep = Kernel(source, defines={"SAFE": [0, 1]}, device=cpu).sweep(
+        {}, 8, 8, out="x", expect={"x": 7}, checker="device", repeat=1
+    )
+    assert [row.status for row in sweep.rows] == ["wrong", "ok"] and sweep.best.defines == {
+        "SAFE": 1
+    }
+
+
+def test_a_row_runs_on_the_original_data_and_ships_its_macros(notebook, tmp_path):
+    notebook.set(x=np.zeros(8, np.uint32))
+    source = "kernel void k(global T *x) { x[get_global_id(0)] += STEP; }"
+    line = '-D STEP=[0x10, 0x20] -D T="unsigned int" --local 4 --expect x=x+STEP --repeat 1'
+    notebook.ok(f"%%clkernel {line} --as s\n{source}")
+    row = notebook["s"].rows[1]
+    assert row.defines == {"STEP": "0x20", "T": "unsigned int"}
+    assert (row.run().assert_ok().outputs["x"] == 32).all()
+    other = row.run(local_size=2, defines={"STEP": 3}).assert_ok()
+    assert (other.ndrange.local_size, other.outputs["x"][0]) == ((2,), 3)
+    row.to_header(tmp_path / "tuned.h")
+    shipped = Kernel(f'#include "tuned.h"\n{source}', include_dirs=tmp_path)
+    assert shipped.run({"x": np.zeros(8, np.uint32)}, repeat=1).outputs["x"][0] == 32
+    notebook["s"].save(tmp_path / "s.json")
+    for copy in (clexplore.load(tmp_path / "s.json"), pickle.loads(pickle.dumps(notebook["s"]))):
+        assert copy.rows[1].to_header() == row.to_header()
+        with pytest.raises(OptionError, match="holds no kernel"):
+            copy.rows[1].run()
+
+
+def test_the_gate_fails_only_beyond_its_limit_and_refuses_other_baselines(cpu, tmp_path, capsys):
+    (file := tmp_path / "chain.cl").write_text(CHAIN)
+    saved = tmp_path / "my base (1).json"
+
+    def status(*more, size=256):
+        line = f"--global {size} --local 8 --out x --arg steps=2000 --repeat 7"
+        return cli.main(["run", str(file), "--device", cpu.label, *line.split(), *more])
+
+    def gate(factor=1, percent=10, size=256, **device):
+        """Against a baseline whose times are so many times what they were."""
+        data = json.loads(original)
+        timing = data["timing"]
+        timing["median_ns"] *= factor
+        timing["interval_ns"] = [end * factor for end in timing["interval_ns"]]
+        saved.write_text(json.dumps(data | {"device": data["device"] | device}))
+        return status("--baseline", str(saved), "--fail-if-slower", str(percent), size=size)
+
+    assert status("--save", str(saved)) == 0
+    original = saved.read_text()
+    assert (gate(1e4), gate(1e-4, percent=1e12), gate(1e-4)) == (0, 0, 1)
+    assert "Too slow" in capsys.readouterr().out
+    assert gate(name="Another") == 2 and "another device" in capsys.readouterr().err
+    assert gate(size=4096) == 2 and "another problem" in capsys.readouterr().err
+
+
+def test_compare_takes_labels_as_keywords(cpu):
+    run = Kernel(FILL, device=cpu).run({}, 8, 8, out="x", repeat=1)
+    loaded = pickle.loads(pickle.dumps(run))
+    comparison = clexplore.compare(old=run, new=loaded, fail_if_slower=1e9)
+    assert [each.label for each in comparison.contenders] == ["old", "new"]
+    assert comparison.gate.passed
