@@ -76,7 +76,7 @@ def _launched(configuration: Configuration, progress: Progress | None) -> Outcom
 
 
 def _graded(plan: Plan, configuration: Configuration, progress: Progress | None) -> Outcome:
-    from clexplore.labs import Exercise, exercises
+    from clexplore.labs import Exercise, exercises, passes
     from clexplore.labs.grading import grade
 
     # The labs' own exercises need no import, which the command line could not give.
@@ -90,6 +90,8 @@ def _graded(plan: Plan, configuration: Configuration, progress: Progress | None)
             "Give one of the labs', such as exercises.saxpy, or a clexplore.labs.Exercise.",
         )
     graded = grade(exercise, plan, progress)
+    if graded.ok:
+        passes.record(exercise.name)
     report = graded.run if plan.quiet else graded
     return Outcome(graded.run, report, _kernels(configuration))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from clexplore.binding.poison import poison
-from clexplore.labs.exercise import Exercise
+from clexplore.labs.exercise import Exercise, ExerciseError
 from clexplore.model import wording
 from clexplore.model.errors import ArgumentError, OptionError
 from clexplore.model.formula import Formula, expression, from_function
@@ -65,6 +65,9 @@ def make_case(
         rtol=exercise.rtol,
         atol=exercise.atol,
         timeout=plan.timeout or exercise.timeout,
+        defines={**plan.defines, **{name: sizes[name] for name in exercise.macros}},
+        steps=formula("steps"),
+        swap=((exercise.swap[0], exercise.swap[1]),) if exercise.swap else (),
     )
     if not exercise.own_range:
         plan = replace(
@@ -80,10 +83,12 @@ def make_case(
         )
     # The checker needs to know the groups, so the local size is never left to the runtime.
     draft = Resolver(replace(plan, check=True)).at({})
+    draft.ndrange()  # A mistake in the cell's own range must not be laid to the answer's function.
     answer = formula("answer")
     outputs = list(_arrays(draft, answer))
     parameters = {parameter.name: parameter for parameter in draft.signature().parameters}
-    _check_parameters(exercise, plan, parameters, list(supplied), outputs)
+    offered = [name for name in supplied if name not in exercise.macros]
+    _check_parameters(exercise, plan, parameters, offered, outputs)
     scratch = {
         name: expression("local_size", f"--arg {name}=")
         for name, parameter in parameters.items()
@@ -104,10 +109,13 @@ def make_case(
 def _arrays(configuration: Configuration, function: Formula) -> dict[str, Any]:
     for name in function.names:
         if configuration.scope.lookup(name) is MISSING:
-            raise OptionError(f"{function} takes {name}, which the exercise does not define.")
-    values = configuration.scope.evaluate(function)
+            raise ExerciseError(f"{function} takes {name}, which the exercise does not define.")
+    try:
+        values = configuration.scope.evaluate(function)
+    except OptionError as error:
+        raise ExerciseError(error.problem, *error.remedies) from None
     if not isinstance(values, Mapping) or not values:
-        raise OptionError(f"{function} must give a dict from parameters' names to their values.")
+        raise ExerciseError(f"{function} must give a dict from parameters' names to their values.")
     return dict(values)
 
 
@@ -115,7 +123,9 @@ def _first_shape(exercise: Exercise, inputs: Mapping[str, Any]) -> tuple[int, ..
     for value in inputs.values():
         if np.ndim(value):
             return tuple(np.shape(value)[::-1])
-    raise OptionError(f"the exercise {exercise.name} has no input array, so give it a global_size.")
+    raise ExerciseError(
+        f"the exercise {exercise.name} has no input array, so give it a global_size."
+    )
 
 
 def _check_parameters(
@@ -126,7 +136,7 @@ def _check_parameters(
     outputs: list[str],
 ) -> None:
     """The notebook's own variables must never stand in for the exercise's."""
-    names = list(dict.fromkeys([*supplied, *outputs]))
+    names = list(dict.fromkeys([*supplied, *outputs, *(["step"] if exercise.steps else [])]))
     offer = f"The exercise {exercise.name} supplies {wording.listing(names)}."
     for name, parameter in parameters.items():
         if parameter.kind in ("local", "sampler"):

@@ -12,12 +12,16 @@ from clexplore.model.presentable import Presentable
 from clexplore.views.blocks import Block, Header, Message
 
 
+class ExerciseError(OptionError):
+    """A mistake in the exercise itself, which no student can mend."""
+
+
 @dataclass(frozen=True)
 class Rule:
     """A demand on how the answer is reached, judged on the counts of memory accesses.
 
-    `problem` says what breaks the rule, or gives nothing. It takes, by name, any of `traffic`,
-    the sizes, the inputs, `local_size` and `num_groups`.
+    `problem` says what breaks the rule, or gives nothing. It takes, by name, any of
+    `access_log`, `traffic`, the sizes, the inputs, `local_size` and `num_groups`.
     """
 
     demand: str
@@ -34,6 +38,7 @@ class Exercise(Presentable):
     output from the sizes, the inputs, `local_size` and `num_groups`; outputs that are not also
     inputs start poisoned. `global_size` defaults to the first input array's shape, reversed, and
     is padded to a multiple of `local_size`. With `own_range`, the cell must give the NDRange.
+    `steps` and `swap` launch the kernel in a loop, and the sizes in `macros` reach it as `-D`.
     """
 
     name: str
@@ -49,6 +54,9 @@ class Exercise(Presentable):
     timeout: float | None = None
     rules: Sequence[Rule] = ()
     hints: Sequence[str] = ()
+    steps: Any = None
+    swap: Sequence[str] = ()
+    macros: Sequence[str] = ()
     _hints_given: int = field(default=0, init=False)
 
     def __post_init__(self) -> None:
@@ -66,6 +74,15 @@ class Exercise(Presentable):
             )
         if isinstance(self.hints, str):
             self.hints = [self.hints]
+        if isinstance(self.swap, str) or (self.swap and (len(self.swap) != 2 or not self.steps)):
+            raise OptionError(
+                f"swap of the exercise {self.name} must be two names, and needs steps.",
+                'Write, for example: steps=5, swap=("u", "next")',
+            )
+        if isinstance(self.macros, str) or set(self.macros) - set(self.sizes):
+            raise OptionError(
+                f"macros of the exercise {self.name} must be a list of names from its sizes."
+            )
 
     def draw_sizes(self, rng: np.random.Generator) -> Iterator[dict[str, int]]:
         """The sizes of each test."""

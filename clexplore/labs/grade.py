@@ -17,7 +17,7 @@ from clexplore.views.blocks import Block, Facts, Header, Message, Section, Tone
 from clexplore.views.sweep import failure_message
 
 MIME_TYPE = "application/vnd.clexplore.grade+json"
-"""Under this key, a notebook's output holds the grade for a marking script."""
+"""Under this key, a notebook's output holds the grade for `clexplore progress`."""
 
 _TONES: dict[str, Tone] = {"passed": "good", "not checked": "warn", "failed": "bad"}
 
@@ -63,6 +63,8 @@ class Grade(Presentable):
     """Of the trial shown, with every finding of the grade."""
     extras: Run | None = None
     """That trial launched again, with the cell's other options."""
+    remark: str = ""
+    """Why a second opinion was asked for, and what it was."""
 
     @property
     def ok(self) -> bool:
@@ -73,6 +75,27 @@ class Grade(Presentable):
         """`passed`, `failed`, or `not checked` for right answers that were not wholly checked."""
         kinds = {finding.kind for finding in self.run.findings if not finding.is_advice}
         return "passed" if not kinds else "not checked" if kinds == {"not-checked"} else "failed"
+
+    @property
+    def reason(self) -> str:
+        """The first thing that keeps it from passing."""
+        findings = [finding for finding in self.run.findings if not finding.is_advice]
+        if self.is_stub:
+            return "The kernel writes nothing."
+        # A fault says more than the wrong answer that it causes.
+        ranks = {"not-checked": 2, "wrong-result": 1}
+        first = min(findings, key=lambda finding: ranks.get(finding.kind, 0), default=None)
+        return first.message.partition("\n")[0] if first else ""
+
+    @property
+    def is_stub(self) -> bool:
+        trial = self.trials[self.shown]
+        return trial.is_untouched and not trial.run.ok and self.check is None
+
+    @property
+    def may_have_strayed(self) -> bool:
+        """It may have written outside its arrays, and so damaged the worker."""
+        return any(finding.kind == "out-of-bounds" for finding in self.run.findings)
 
     def blocks(self) -> list[Block]:
         return [*self._verdict(), *_folded_hints(self._hints), *self._extras()]
@@ -104,7 +127,7 @@ class Grade(Presentable):
         yield Facts(list(self._facts()))
         if trial.error:
             yield failure_message("bad", "", trial.error.explanation)
-        elif trial.is_untouched and not trial.run.ok and self.check is None:
+        elif self.is_stub:
             names = wording.listing(each.subject for each in trial.run.verifications)
             yield Message("bad", f"The kernel has not changed any element of {names} yet.")
         else:
@@ -115,6 +138,8 @@ class Grade(Presentable):
         for ruling in self.rulings:
             if ruling.problem or ruling.unknown:
                 yield Message("bad" if ruling.problem else "warn", ruling.message)
+        if self.remark:
+            yield Message("note" if self.ok else "warn", self.remark)
         yield from run_view.compiler_warnings(trial.run.warnings)
 
     def _facts(self) -> Iterator[tuple[str, str]]:
@@ -127,8 +152,9 @@ class Grade(Presentable):
         if self.check and self.check.is_complete and not self.check.found_fault:
             scope = "every test" if trial.run.ok else "this test"
             yield "Faults", f"none: the checker ran every work-item of {scope}"
-        kept = [ruling for ruling in self.rulings if not (ruling.problem or ruling.unknown)]
-        yield from (("Rule", f"✓ {ruling.demand}") for ruling in kept)
+        # A kernel that breaks one rule may keep the others only by doing nothing that they judge.
+        if self.ok:
+            yield from (("Rule", f"✓ {ruling.demand}") for ruling in self.rulings)
 
     def _poison_note(self, run: Run) -> Iterator[Block]:
         got = [each.got for failure in run.verifications for each in failure.differences]

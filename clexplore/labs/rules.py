@@ -1,41 +1,18 @@
 """Rules that exercises share. They rest on counts of accesses, so every device agrees on them."""
 
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from clexplore.analysis.inspection import gpu_model
+from clexplore.analysis.inspection.trace import Rows
+from clexplore.labs.access_log import LOCAL, AccessLog, Undecided, first_touches, largest_class
 from clexplore.labs.exercise import Rule
-from clexplore.model.inspection import Access, Traffic
+from clexplore.model.inspection import WARP, Traffic
 
-# A warp that starts inside a segment, or straddles two rows, touches a few more than it must.
-_NEARLY_COALESCED = 2.0
-
-
-def _place(access: Access) -> str:
-    line = f"Line {access.excerpt.line}: " if access.excerpt else ""
-    return f"{line}{access.expression}"
-
-
-def _worst(traffic: Traffic, space: str, allowed: float) -> Access | None:
-    found = (a for a in traffic.accesses if a.space == space and a.excess > allowed)
-    return max(found, key=lambda access: access.excess, default=None)
-
-
-def _uncoalesced(traffic: Traffic) -> str | None:
-    access = _worst(traffic, "global", _NEARLY_COALESCED)
-    if access is None:
-        return None
-    return (
-        f"{_place(access)} touches {access.excess:.1f} times the segments that it would if "
-        "neighbouring work-items used neighbouring elements."
-    )
-
-
-def _conflicting(traffic: Traffic) -> str | None:
-    access = _worst(traffic, "local", 1.0)
-    if access is None:
-        return None
-    return f"{_place(access)} takes {access.excess:.1f} passes where one would do."
-
-
-COALESCED = Rule("make only coalesced accesses to global memory", _uncoalesced)
-NO_BANK_CONFLICTS = Rule("have no bank conflicts", _conflicting)
+_SPACES = ("global", LOCAL)
+_ADDING = ("inc", "dec", "add", "sub")
 
 
 def too_many(traffic: Traffic, kind: str, buffer: str, limit: int) -> str | None:
@@ -44,3 +21,174 @@ def too_many(traffic: Traffic, kind: str, buffer: str, limit: int) -> str | None
     if made <= limit:
         return None
     return f"It makes {made:,} {kind} accesses to {buffer}, and the limit is {limit:,}."
+
+
+def at_most(access_log: AccessLog, found: int, limit: float, sentence: str) -> str | None:
+    """The problem, if a figure from the log is over its limit. `sentence` has {} for the figure."""
+    if found > limit:
+        figure = f"{found:,}" if access_log.is_whole else f"at least {found:,}"
+        return f"{sentence.format(figure)}, and the limit is {int(limit):,}."
+    if not access_log.is_whole:
+        raise Undecided("the launch makes too many accesses to log them all.")
+    return None
+
+
+def _first(problems: Iterator[str | None]) -> str | None:
+    return next(filter(None, problems), None)
+
+
+def shared(**limits: int) -> Rule:
+    """No work-item touches more different elements of each named array than its limit."""
+
+    def problem(access_log: AccessLog) -> str | None:
+        return _first(
+            at_most(
+                access_log,
+                access_log.widest("any", name),
+                limit,
+                f"One work-item touches {{}} elements of {name}",
+            )
+            for name, limit in limits.items()
+        )
+
+    return Rule("share the work among the work-items", problem)
+
+
+def in_parallel(**limits: int) -> Rule:
+    """A group needs no more steps than its limit to read, or to write, each named array.
+
+    Unlike `shared`, this also refuses work-items that take turns.
+    """
+
+    def problem(access_log: AccessLog) -> str | None:
+        return _first(
+            at_most(
+                access_log,
+                access_log.steps(kind, name),
+                limit,
+                f"A group makes {{}} {kind}s of {_called(name)} one after another",
+            )
+            for name, limit in limits.items()
+            for kind in ("read", "write")
+        ) or _first(
+            at_most(
+                access_log,
+                access_log.steps("atomic", name),
+                limit,
+                f"A group makes {{}} atomic accesses to {_called(name)} one after another",
+            )
+            for name, limit in limits.items()
+        )
+
+    return Rule("have the members of a group work side by side, and not in turns", problem)
+
+
+def once(kind: str, array: str) -> Rule:
+    """No work-item reads, or writes, an element of the array twice."""
+
+    def problem(access_log: AccessLog) -> str | None:
+        most = access_log.repeats(kind, array)
+        most += access_log.repeats("atomic", array)
+        return at_most(access_log, most, 1, f"A work-item {kind}s one of them {{}} times")
+
+    return Rule(f"{kind} each element of {array} only once", problem)
+
+
+def no_lost_updates(*verbs: str) -> Rule:
+    """Atomics on a shared element must be of these verbs, or a compare-and-exchange that retries.
+
+    The checker sees no race in `atomic_xchg(p, atomic_add(p, 0) + 1)`, and yet it loses counts.
+    """
+
+    def problem(access_log: AccessLog) -> str | None:
+        for space in _SPACES:
+            for verb, rows in access_log.atomics(space):
+                place = access_log.place(int(rows.site[0]))
+                if verb == "cmpxchg" and _gives_up(access_log, space):
+                    return f"{place} fails if another work-item comes first, and is not repeated."
+                is_safe = verb in (*(verbs or _ADDING), "load", "cmpxchg")
+                if not is_safe and _is_contested(access_log, rows, space):
+                    return f"{place} can wipe out what another work-item has just done there."
+        return None
+
+    return Rule("make each update in one atomic step, so that none can be lost", problem)
+
+
+def _called(name: str) -> str:
+    return "local memory" if name == LOCAL else name
+
+
+def _gives_up(log: AccessLog, space: str) -> bool:
+    def trying(each: AccessLog) -> set[tuple[Any, ...]]:
+        return {
+            (each.rewriter.sites[site].line, group, item)
+            for verb, rows in each.atomics(space)
+            if verb == "cmpxchg"
+            for site, group, item in zip(rows.site, rows.group, rows.item, strict=True)
+        }
+
+    # Who needs to try depends on the order, as for a maximum; but someone on each line must.
+    ordinary, outbid = trying(log), trying(log.outbid)
+    return bool({line for line, *_ in ordinary} - {line for line, *_ in outbid})
+
+
+def _is_contested(log: AccessLog, rows: Rows, space: str) -> bool:
+    """One work-item may set a local element, or take its value, between two barriers."""
+    if space == LOCAL:
+        own = first_touches(rows)
+        return largest_class(own.offset, own.array, own.group) > 1
+    every = log.elements("atomic", space)
+    every = every.take(np.isin(every.array << 40 | every.offset, rows.array << 40 | rows.offset))
+    every = first_touches(every)
+    return largest_class(every.offset, every.array) > 1
+
+
+def _uncoalesced(access_log: AccessLog) -> str | None:
+    rows = access_log.accesses("global")
+    width = (access_log.launch.ndrange.local_size or (WARP,))[0]
+    problems = {}
+    for own in rows.split(rows.array, rows.site):
+        place, request = access_log.place(int(own.site[0])), own.requests()
+        segments, fewest = gpu_model.segments(request, own.offset, own.size)
+        # Each row of the group that a request covers may start inside a segment, and one may wrap.
+        lanes = np.bincount(request)
+        starts = gpu_model.occurrence(gpu_model.numbered(own.item // width, request)) == 0
+        allowed = fewest + np.bincount(request, starts) + 1
+        if (segments - allowed).sum() > 0:
+            excess = segments.sum() / fewest.sum()
+            problems[excess] = (
+                f"{place} touches {excess:.1f} times the segments that it would if "
+                "neighbouring work-items used neighbouring elements."
+            )
+        elif (lanes == 1).mean() > 0.9 and largest_class(own.item // WARP, own.group) >= WARP:
+            problems[WARP] = f"{place} is made by one work-item at a time."
+    return problems[max(problems)] if problems else None
+
+
+def _conflicting(access_log: AccessLog) -> str | None:
+    rows, problems = access_log.accesses(LOCAL), {}
+    for own in rows.split(rows.array, rows.site):
+        passes, fewest = gpu_model.passes(own.requests(), own.offset, own.size)
+        if (excess := passes.sum() / fewest.sum()) > 1:
+            place = access_log.place(int(own.site[0]))
+            problems[excess] = f"{place} takes {excess:.1f} passes where one would do."
+    return problems[max(problems)] if problems else None
+
+
+def _not_local(access_log: AccessLog) -> str | None:
+    rows = access_log.accesses(LOCAL)
+    members = len(np.unique(rows.item))
+    if members > 1:
+        return None
+    return "Only one member of a group uses it." if members else "It never touches local memory."
+
+
+def _atomic(access_log: AccessLog) -> str | None:
+    sites = (access_log.elements("atomic", space).site for space in _SPACES)
+    return _first(f"{access_log.place(int(each[0]))} is one." for each in sites if len(each))
+
+
+COALESCED = Rule("make only coalesced accesses to global memory", _uncoalesced)
+NO_BANK_CONFLICTS = Rule("have no bank conflicts", _conflicting)
+LOCAL_MEMORY = Rule("pass values between work-items through local memory", _not_local)
+NO_ATOMICS = Rule("use no atomics, since work-items reach them in any order", _atomic)

@@ -1,91 +1,82 @@
-"""Every solution passes, and a typical mistake in it fails for the right reason.
+"""Every exercise passes its right answers, and fails its wrong ones for the right reason.
 
-The stubs are in the notebooks, so test_notebooks.py sees that they fail.
+The stubs are in the notebooks, so test_notebooks.py sees that they fail. To keep this cheap, the
+whole table runs on one runtime. `benchmarks/grading.py` runs it on any, with or without Oclgrind.
 """
 
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
 
+import clexplore
 from clexplore.labs import exercises
-
-SOLUTIONS = Path(__file__).with_name("solutions")
-BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
-
-# What a student writes in place of a piece of the solution, and a finding that it must get:
-# a kind, or words of its message.
-MISTAKES = {
-    "fahrenheit": ("9.0f / 5.0f", "9 / 5", "elements of fahrenheit differ"),
-    "saxpy": (" + y[i]", "", "elements of y differ"),
-    "reverse": ("n - 1 - i", "n - i", "out-of-bounds"),
-    "outer": ("y * w + x", "y * h + x", "elements of table differ"),
-    "voxels": (" || z >= d", "", "out-of-bounds"),
-    "fused": ("sqrt(across * across + up * up)", "across + up", "elements of radius differ"),
-    "newton": ("s < steps", "s <= steps", "elements of root differ"),
-    "any_size": ("i = get_global_id(0)", "i = get_local_id(0)", "left them as they were"),
-    "four_each": ("k < n", "k < 0", "left it as it was"),
-    "collatz": ("count = 0", "count = 1", "elements of steps differ"),
-    "balanced": ("(n + 1) / 2", "n / 2", "left it as it was"),
-    "row_sums": (
-        "sum += m[y * w + x];",
-        "sums[y] = sum += m[y * w + x];",
-        "write accesses to sums",
-    ),
-    "polynomial": ("sum * at", "sum * x[i]", "read accesses to x"),
-    "coalesce": (
-        "int i = get_global_id(0); i < n; i += get_global_size(0)",
-        "int m = (n + 63) / 64, i = get_global_id(0) * m, end = min(i + m, n); i < end; i++",
-        "times the segments",
-    ),
-    "transpose": ("[32][33]", "[32][32]", "passes where one would do"),
-    "group_max": ("-INFINITY", "0", "of largest differs"),
-    "exclusive_scan": (f"{BARRIER}\n        scratch[l] +=", "scratch[l] +=", "data-race"),
-    "count_above": ("atomic_inc(count)", "count[0]++", "data-race"),
-    "digits": ("for (int d = l; d < 10; d += size) ours[d] = 0;", "", "uninitialized"),
-    "mend_smooth": ("min(i + 1, n - 1)", "min(i + 1, n)", "out-of-bounds"),
-    "mend_average": (
-        "count[i] == 0 ? 0 : total[i] / count[i]",
-        "(count[i] != 0) * (total[i] / count[i])",
-        "division-by-zero",
-    ),
-    "mend_rotate": ("if (i < n) part[l]", "if (i >= n) return; part[l]", "barrier-divergence"),
-    "unrolled_dot": ("k + 3 < w", "k < w", "out-of-bounds"),
-    "filter": ("TAPS=5", "TAPS=4", "elements of y differ"),
-    "tiled_matmul": (f"{BARRIER}\n    }}", "}", "data-race"),
-    "blur": ("clamp(x + dx, 0, w - 1)", "x + dx", "out-of-bounds"),
-}
+from tests.labs.answers import (
+    ANSWERS,
+    INTERLEAVED_MAX,
+    SOLUTIONS,
+    edit,
+    graded,
+    misjudged,
+    solution,
+)
+from tests.support import device_of
 
 
-def solution(name):
-    return (SOLUTIONS / f"{name}.cl").read_text()
+@pytest.fixture(scope="module")
+def quickest(cpu):
+    """Intel's runtime, where there is one, builds several times sooner without optimisation."""
+    intel = [d for d in clexplore.devices() if d.family == "intel" and d.kind == "cpu"]
+    return {"device": intel[0] if intel else cpu, "build_options": ("-cl-opt-disable",)}
 
 
-def test_every_exercise_has_a_solution_a_mistake_and_hints():
-    assert len(exercises.ALL) >= 20
-    assert set(exercises.ALL) == set(MISTAKES) == {path.stem for path in SOLUTIONS.glob("*.cl")}
-    assert all(len(exercise.hints) >= 2 for exercise in exercises.ALL.values())
+def test_every_exercise_has_two_right_answers_three_wrong_ones_and_hints():
+    assert set(exercises.ALL) == set(ANSWERS) == {path.stem for path in SOLUTIONS.glob("*.cl")}
+    for name, answers in ANSWERS.items():
+        wrong = sum(bool(answer.finding) for answer in answers)
+        assert wrong >= 3 and len(answers) > wrong
+        assert len(exercises.ALL[name].hints) >= 2
 
 
 @pytest.mark.parametrize("name", exercises.ALL)
-def test_the_solution_passes(notebook, simulator, name):
-    cell = notebook.ok(f"%%clkernel --as graded\n{solution(name)}")
-    assert notebook["graded"].ok, cell.text
-    assert "[✓ passed]" in cell.text
-    assert "Hint" not in cell.html
+def test_answers_are_judged_rightly_without_the_simulator(quickest, monkeypatch, name):
+    monkeypatch.setenv("CLEXPLORE_SIMULATOR", "0")
+    assert misjudged(name, **quickest) == []
 
 
-@pytest.mark.parametrize("name", exercises.ALL)
-def test_a_typical_mistake_fails(notebook, simulator, name):
-    right, wrong, expected = MISTAKES[name]
-    assert solution(name).count(right) == 1
-    cell = notebook.ok(f"%%clkernel --as graded\n{solution(name).replace(right, wrong)}")
-    findings = notebook["graded"].findings
-    assert "[✗ not yet]" in cell.text
-    assert any(expected == each.kind or expected in each.message for each in findings), cell.text
+@pytest.mark.parametrize("name", ["collatz", "count_above"])
+def test_and_with_it(quickest, simulator, name):
+    assert misjudged(name, **quickest) == []
 
 
-def test_the_solutions_pass_on_a_gpu(notebook, gpu):
-    """Lenient about the checker alone: a machine with a GPU may well lack it."""
+@pytest.mark.parametrize("answer", ANSWERS["count_above"][3:6], ids=["xchg", "max", "cmpxchg"])
+def test_a_lost_update_is_refused_where_none_is_ever_lost(simulator, answer):
+    """One group alone gives the simulator's threads nothing to race on."""
+    exercise = replace(exercises.count_above, sizes={"n": [64]})
+    grade = graded(exercise, answer.source("count_above"), device=simulator)
+    assert grade.status == "failed" and "in one atomic step" in grade.reason
+
+
+def test_a_drivers_fault_does_not_cost_the_mark(monkeypatch):
+    monkeypatch.setenv("CLEXPLORE_SIMULATOR", "0")
+    pocl = device_of("pocl")
+    grade = graded("group_max", INTERLEAVED_MAX.source("group_max"), device=pocl)
+    assert grade.status == "passed", str(grade)
+    if pocl.runtime_label == "PoCL 3.1":
+        assert "PoCL 3.1 failed the test" in str(grade)
+
+
+def test_a_broken_rule_leaves_no_ticks(quickest):
+    grade = graded("transpose", ANSWERS["transpose"][-1].source("transpose"), **quickest)
+    assert grade.status == "failed" and "Rule" not in str(grade)
+
+
+def test_an_unset_private_array_is_found_without_the_simulator(quickest, monkeypatch):
+    monkeypatch.setenv("CLEXPLORE_SIMULATOR", "0")
+    answer = edit("y[i] = alpha", "float none[2]; none[0] = 0; y[i] = none[i % 2] + alpha")
+    grade = graded("saxpy", answer.source("saxpy"), **quickest)
+    assert "`none`, declared on line 4, is used before it is set" in grade.reason
+
+
+def test_the_solutions_pass_on_a_gpu(gpu):
     for name in exercises.ALL:
-        cell = notebook.ok(f"%%clkernel --device gpu --as graded\n{solution(name)}")
-        assert {each.kind for each in notebook["graded"].findings} <= {"not-checked"}, cell.text
+        assert (grade := graded(name, solution(name), device=gpu)).ok, str(grade)

@@ -7,9 +7,8 @@ import pytest
 
 from clexplore import ArgumentError, BuildError, OptionError
 from clexplore.binding.poison import poison
-from clexplore.engine import runtimes
 from clexplore.explorer import Explorer
-from clexplore.labs import Exercise, exercises
+from clexplore.labs import Exercise, Rule, exercises, rules
 
 HEAD = "__kernel void twice(__global const float *x, __global float *y, int n)"
 RIGHT = "if (i < n) y[i] = 2 * x[i];"
@@ -34,7 +33,7 @@ def cell(body=RIGHT, options="", head=HEAD):
 
 
 @pytest.fixture
-def student(notebook, simulator):
+def student(notebook):
     notebook.set(task=make())
     return notebook
 
@@ -104,13 +103,24 @@ def test_an_endless_loop_is_a_grade_and_not_an_exception(student):
     assert "still running" in shown.text
 
 
-def test_without_the_checker_right_answers_are_not_a_pass(student, monkeypatch):
-    monkeypatch.setattr(runtimes, "_oclgrind_library", lambda: None)
-    shown = student.ok(cell())
-    assert {finding.kind for finding in student["graded"].findings} == {"not-checked"}
-    assert "not fully checked" in shown.text
-    assert "install" in shown.text.lower()
-    assert "passed" not in shown.text
+def test_without_the_simulator_right_answers_pass_and_faulty_ones_do_not(student, monkeypatch):
+    monkeypatch.setenv("CLEXPLORE_SIMULATOR", "0")
+    assert "[✓ passed]" in student.ok(cell()).text
+    assert "[✗ not yet]" in student.ok(cell(f"float v = x[i];\n{RIGHT}")).text
+
+
+def test_a_rule_on_traffic_still_works(student):
+    once = Rule("read x once", lambda traffic, n: rules.too_many(traffic, "read", "x", n))
+    student.set(task=make(rules=[rules.COALESCED, rules.NO_BANK_CONFLICTS, once]))
+    assert "✓ read x once" in student.ok(cell()).text
+    assert "read accesses to x" in student.ok(cell("if (i < n) y[i] = x[i] + x[i];")).text
+
+
+def test_a_launch_too_large_to_log_is_never_passed_on_trust(student):
+    student.set(task=make(sizes={"n": [300_000]}, rules=[rules.COALESCED]))
+    assert "[✓ passed]" in student.ok(cell()).text
+    student.set(task=make(sizes={"n": [300_000]}, rules=[rules.shared(y=1)]))
+    assert "could not be judged" in student.ok(cell(options='-o "-cl-opt-disable"')).text
 
 
 def test_hints_come_one_at_a_time(student):

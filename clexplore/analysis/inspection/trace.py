@@ -79,12 +79,15 @@ def trace(launch: Launch, counted: Counts) -> Trace:
             raise Unavailable(
                 "The kernel makes too many accesses in one turn of a loop to log them."
             )
-        head, who, turn, offset = copy.download(session, log, 4 * length).reshape(-1, 4).T
+        return Trace("", decoded(copy.download(session, log, 4 * length)), is_whole)
+
+
+def decoded(log: Array) -> Rows:
+    head, who, turn, offset = log.reshape(-1, 4).T
     site, group, item = head >> 2 & 0x3FFFFF, who >> 16, who & 0xFFFF
     repeat = gpu_model.occurrence(gpu_model.numbered(turn, site, item, group))
     flags = (head & 1) > 0, (head & 2) > 0
-    rows = Rows(site, head >> 24 & 0xFFFF, group, item, turn, repeat, offset, head >> 40, *flags)
-    return Trace("", rows, is_whole)
+    return Rows(site, head >> 24 & 0xFFFF, group, item, turn, repeat, offset, head >> 40, *flags)
 
 
 def _plan(counted: Counts) -> Array:

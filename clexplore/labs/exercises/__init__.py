@@ -1,10 +1,11 @@
 """The labs' exercises, by name: `--exercise exercises.saxpy`. Their solutions are not here."""
 
 from clexplore.labs.exercise import Exercise
-from clexplore.labs.exercises import cooperation, foundations, tuning
+from clexplore.labs.exercises import cooperation, foundations, programs, tuning
 from clexplore.model import wording
 
-ALL = {e.name: e for e in (*foundations.EXERCISES, *cooperation.EXERCISES, *tuning.EXERCISES)}
+_IN_ORDER = (*foundations.EXERCISES, *cooperation.EXERCISES, *tuning.EXERCISES, *programs.EXERCISES)
+ALL = {exercise.name: exercise for exercise in _IN_ORDER}
 
 
 def __getattr__(name: str) -> Exercise:

@@ -4,6 +4,11 @@ import numpy as np
 
 from clexplore.model.types import Array
 
+FEW = 4
+"""What one work-item may touch where each should have one element: a vector's worth."""
+TREE_STEPS = 60
+"""For a group of 256. Trees need 10 to 40, two levels of 16 need 35, and one work-item 256."""
+
 
 def odd(low: int, high: int) -> range:
     """Sizes that no even work-group size divides."""

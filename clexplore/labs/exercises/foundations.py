@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from clexplore.labs.exercise import Exercise
-from clexplore.labs.exercises.data import floats, integers, odd
+from clexplore.labs.access_log import AccessLog
+from clexplore.labs.exercise import Exercise, Rule
+from clexplore.labs.exercises.data import FEW, floats, integers, odd
+from clexplore.labs.rules import at_most, shared
 from clexplore.model.types import Array
 
 
@@ -21,6 +23,19 @@ def _collatz(number: int) -> int:
     return steps
 
 
+def _not_its_four(access_log: AccessLog, n: int, local_size: int) -> str | None:
+    """Anyone may do the last few, which make no whole four."""
+    rows = access_log.elements("write", "c")
+    writer = rows.group * local_size + rows.item
+    for place in np.flatnonzero((rows.offset // 4 != writer) & (rows.offset < n - n % 4))[:1]:
+        return f"Work-item {writer[place]} writes c[{rows.offset[place]}]."
+    return at_most(access_log, access_log.widest("any", "c"), 8, "A work-item does {} elements")
+
+
+def _uneven(access_log: AccessLog, n: int) -> str | None:
+    return at_most(access_log, access_log.most("read", "x"), n + 4, "One makes {} reads of x")
+
+
 EXERCISES = [
     Exercise(
         "fahrenheit",
@@ -28,6 +43,7 @@ EXERCISES = [
         sizes={"n": [odd(200, 400), 1]},
         inputs=lambda rng, n: {"celsius": 40 * floats(rng, n) - 45},
         answer=lambda celsius: {"fahrenheit": celsius * 9 / 5 + 32},
+        rules=[shared(celsius=FEW, fahrenheit=FEW)],
         hints=[
             "There is no loop. This work-item converts one temperature: the one at index i.",
             "Read celsius[i], and assign the result to fahrenheit[i].",
@@ -40,6 +56,7 @@ EXERCISES = [
         sizes={"n": [odd(200, 400), 1]},
         inputs=lambda rng, n: {"x": floats(rng, n), "y": floats(rng, n), "alpha": 2 + rng.random()},
         answer=lambda alpha, x, y: {"y": alpha * x + y},
+        rules=[shared(x=FEW, y=FEW)],
         hints=[
             "Start as every kernel so far did: ask get_global_id(0) which element is yours.",
             "alpha is one number, the same for every work-item, so it takes no index.",
@@ -53,6 +70,7 @@ EXERCISES = [
         inputs=lambda rng, n: {"x": floats(rng, n)},
         answer=lambda x: {"y": x[::-1]},
         local_size=64,
+        rules=[shared(x=FEW, y=FEW)],
         hints=[
             "The range is padded to a multiple of 64, so some work-items must do nothing.",
             "Which element of x belongs in y[0]? Which in y[n - 1]?",
@@ -66,6 +84,7 @@ EXERCISES = [
         inputs=lambda rng, w, h: {"across": floats(rng, w), "down": floats(rng, h)},
         answer=lambda across, down: {"table": np.outer(down, across)},
         own_range=True,
+        rules=[shared(table=FEW * FEW)],
         hints=[
             "One work-item for each element: --global (w, h), a 2-D --local, and --pad.",
             "Padding is added in both dimensions, so the guard must test both x and y.",
@@ -79,6 +98,7 @@ EXERCISES = [
         inputs=lambda rng, w, h, d: {"volume": floats(rng, d, h, w), "gain": floats(rng, d)},
         answer=lambda volume, gain: {"scaled": volume * gain[:, None, None]},
         local_size=(4, 4, 2),
+        rules=[shared(volume=FEW, scaled=FEW)],
         hints=[
             "x, y and z are the global ids in dimensions 0, 1 and 2. Guard all three.",
             "Before slice z come z whole slices of w * h elements each.",
@@ -92,6 +112,7 @@ EXERCISES = [
         inputs=lambda rng, n: {"x": floats(rng, n), "y": -floats(rng, n)},
         answer=lambda x, y: {"radius": np.hypot(x, y)},
         local_size=64,
+        rules=[shared(x=FEW, y=FEW, radius=FEW)],
         hints=[
             "What the four kernels would keep in arrays, one kernel keeps in float variables.",
             "C has no power operator: ^ is exclusive or. Multiply a value by itself.",
@@ -105,6 +126,7 @@ EXERCISES = [
         inputs=lambda rng, n: {"a": 500 * floats(rng, n)},
         answer=lambda a, steps: {"root": _newton(a, steps)},
         local_size=64,
+        rules=[shared(a=FEW, root=FEW)],
         hints=[
             "The loop that would have launched the kernel `steps` times moves inside it.",
             "Keep x in a float variable, and store it once, after the loop.",
@@ -119,6 +141,7 @@ EXERCISES = [
         answer=lambda x: {"y": 2 * x},
         global_size=lambda items: items,
         local_size=32,
+        rules=[shared(x=16, y=16)],
         hints=[
             "Each work-item needs a loop, and get_global_size(0) says how many share the job.",
             "Start at your own global id, and step by the number of work-items.",
@@ -133,6 +156,7 @@ EXERCISES = [
         answer=lambda a, b: {"c": a + b},
         global_size=lambda n: -(-n // 4),
         local_size=32,
+        rules=[Rule("give work-item i the elements 4i to 4i + 3", _not_its_four), shared(a=8, b=8)],
         hints=[
             "vload4(i, a) reads a[4i] to a[4i + 3] as a float4; vstore4(v, i, c) writes one.",
             "That is safe only if the last of the four, 4i + 3, is below n.",
@@ -147,6 +171,7 @@ EXERCISES = [
         answer=lambda start: {"steps": np.array([*map(_collatz, start.tolist())])},
         local_size=32,
         timeout=3,
+        rules=[shared(start=FEW, steps=FEW)],
         hints=[
             "Copy start[i] into a variable, and loop while that is not 1.",
             "v % 2 == 0 tests for an even number. Count one for each pass of the loop.",
@@ -161,6 +186,7 @@ EXERCISES = [
         answer=lambda x: {"total": np.cumsum(x)},
         global_size=lambda n: (n + 1) // 2,
         local_size=32,
+        rules=[shared(total=2), Rule("give every work-item about the same amount to do", _uneven)],
         hints=[
             "Row r costs r + 1 additions. Which two rows together always cost the same?",
             "Work-item i does row i and row n - 1 - i.",

@@ -3,9 +3,10 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from clexplore.labs.access_log import LOCAL, AccessLog
 from clexplore.labs.exercise import Exercise, Rule
-from clexplore.labs.exercises.data import by_group, floats, integers, odd
-from clexplore.labs.rules import too_many
+from clexplore.labs.exercises.data import FEW, by_group, floats, integers, odd
+from clexplore.labs.rules import at_most, shared
 from clexplore.model.types import Array
 
 
@@ -19,6 +20,26 @@ def _blurred(image: Array) -> Array:
     return np.asarray((windows * np.outer([1, 2, 1], [1, 2, 1])).sum(axis=(2, 3)) / 16)
 
 
+def _not_unrolled(access_log: AccessLog, w: int) -> str | None:
+    sentence = f"For w = {w}, a loop makes {{}} passes"
+    return at_most(access_log, access_log.longest_loop(), w // 4 + 1, sentence)
+
+
+def _not_tiled(access_log: AccessLog, k: int) -> str | None:
+    """One read for each tile, with room for clamped indices and for fetching ahead."""
+    limits = {"A": 2 * -(-k // 8), "B": 2 * -(-k // 8), LOCAL: 8 * k}
+    problems = (
+        at_most(
+            access_log,
+            access_log.most("read", name),
+            limit,
+            f"For k = {k}, a work-item makes {{}} reads of {'tiles' if name == LOCAL else name}",
+        )
+        for name, limit in limits.items()
+    )
+    return next(filter(None, problems), None)
+
+
 EXERCISES = [
     Exercise(
         "mend_smooth",
@@ -27,6 +48,7 @@ EXERCISES = [
         inputs=lambda rng, n: {"x": floats(rng, n)},
         answer=lambda x: {"y": np.convolve(np.pad(x, 1, mode="edge"), np.ones(3) / 3, "valid")},
         local_size=64,
+        rules=[shared(x=3 * FEW, y=FEW)],
         hints=[
             "What do the first and the last work-item read?",
             "max and min work on integers, and can keep an index inside the array.",
@@ -43,6 +65,7 @@ EXERCISES = [
         },
         answer=lambda total, count: {"mean": np.where(count, total // np.maximum(count, 1), 0)},
         local_size=64,
+        rules=[shared(total=FEW, mean=FEW)],
         hints=[
             "The kernel does test for zero. Does it do so before it divides, or after?",
             "In `condition ? a : b`, only one of a and b is evaluated.",
@@ -55,6 +78,7 @@ EXERCISES = [
         inputs=lambda rng, n: {"x": floats(rng, n)},
         answer=lambda x: {"y": np.concatenate([np.roll(part, -1) for part in by_group(x, 32)])},
         local_size=32,
+        rules=[shared(x=FEW, y=FEW)],
         hints=[
             "A work-item reads what its neighbour wrote. What makes sure that it has been written?",
             "A barrier must be reached by every work-item of the group, padding included.",
@@ -64,11 +88,12 @@ EXERCISES = [
     Exercise(
         "unrolled_dot",
         "Set y[r] to the dot product of row r of m with v, four terms for each pass of the loop.",
-        sizes={"w": [range(13, 30, 4), 3, 8, 6], "h": [odd(35, 60), 33, 1, 2]},
+        sizes={"w": [range(21, 38, 4), 3, 8, 6], "h": [odd(35, 60), 33, 1, 2]},
         inputs=lambda rng, w, h: {"m": floats(rng, h, w), "v": floats(rng, w)},
         answer=lambda m, v: {"y": m @ v},
         global_size=lambda h: h,
         local_size=32,
+        rules=[shared(y=FEW), Rule("do four terms for each pass of the loop", _not_unrolled)],
         hints=[
             "With w = 6, which elements does the second pass of the loop read?",
             "That loop may go on only while k + 3 < w.",
@@ -83,6 +108,7 @@ EXERCISES = [
         answer=lambda x, taps: {"y": np.correlate(x, taps)},
         global_size=lambda n: n,
         local_size=64,
+        rules=[shared(x=5 * FEW, y=FEW)],
         hints=[
             "The number of taps is not a parameter. Give it to the compiler: -D TAPS=5.",
             "Loop k from 0 to TAPS, with #pragma unroll on the line before the loop.",
@@ -98,13 +124,8 @@ EXERCISES = [
         global_size=lambda m, n: (n, m),
         local_size=(8, 8),
         rules=[
-            Rule(
-                "read each element of A and B only once for each group that needs it",
-                lambda traffic, m, n, k: (
-                    too_many(traffic, "read", "A", m * k * -(-n // 8))
-                    or too_many(traffic, "read", "B", k * n * -(-m // 8))
-                ),
-            )
+            Rule("share the reads of A and B in each group, through tiles", _not_tiled),
+            shared(C=FEW),
         ],
         hints=[
             "Start from the lab's tiled kernel. Rows of A are k long; those of B and C, n long.",
@@ -120,6 +141,7 @@ EXERCISES = [
         inputs=lambda rng, w, h: {"image": floats(rng, h, w)},
         answer=lambda image: {"blurred": _blurred(image)},
         local_size=(8, 8),
+        rules=[shared(image=9 * FEW, blurred=FEW)],
         hints=[
             "Loop dy and dx from -1 to 1, and clamp each coordinate on its own.",
             "clamp(x + dx, 0, w - 1) keeps a column inside the picture.",
