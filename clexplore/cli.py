@@ -10,6 +10,7 @@ from typing import Any
 
 import clexplore
 from clexplore.cell.help import help_text
+from clexplore.classroom.commands import add_commands
 from clexplore.model.consoles import IN_ASCII
 from clexplore.model.errors import BuildError, Error, KernelFault, KernelTimeout, OptionError
 from clexplore.model.plan import FLAGS
@@ -54,6 +55,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="DIR",
         help="where to put the copies (default: clexplore-labs); your own work is kept",
     )
+    add_commands(command)
     return parser
 
 
@@ -108,6 +110,8 @@ def _other(words: list[str]) -> int:
         return open_labs(options.folder, rest)
     if rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if "act" in options:
+        return int(options.act(options))
     from dataclasses import asdict
 
     if options.command == "devices":

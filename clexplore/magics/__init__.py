@@ -119,6 +119,20 @@ class ClexploreMagics(Magics):
         """
         return self.session.clcompare(line)
 
+    @no_var_expand
+    @line_magic
+    def clprogress(self, line: str) -> Any:
+        """Show which exercises you have passed, in the notebooks of this folder or of another.
+
+            %clprogress [DIR]
+
+        A pass counts from the moment that its cell runs, and a later attempt does not undo it.
+        """
+        from clexplore.classroom.progress import overview
+        from clexplore.model.files import full_path
+
+        return overview(full_path(line.strip().strip("\"'") or "."))
+
 
 def register(shell: Any) -> None:
     shell.register_magics(ClexploreMagics)
