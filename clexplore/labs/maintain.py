@@ -25,7 +25,7 @@ from clexplore.model.sweep import Sweep
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _CELL_TIMEOUT_S = 300
-_EXPLORES = re.compile(r"^%clexplore|\.explore\(", re.MULTILINE)
+_NOT_RECORDED = re.compile(r"^%clexplore|\.explore\(|--exercise|--check", re.MULTILINE)
 
 
 def execute(path: Path) -> Any:
@@ -64,7 +64,7 @@ def refresh(path: Path) -> None:
 def record(path: Path, folder: Path = recorded.FOLDER) -> None:
     """Run the notebook up to its last `beside`, which saves its results in place of drawing them.
 
-    Exercises and cells that are meant to fail are left out: no fault is aimed at the GPU.
+    Exercises, checks and cells that are meant to fail are left out: no fault is aimed at the GPU.
     """
     from IPython.core.interactiveshell import InteractiveShell
 
@@ -86,7 +86,7 @@ def record(path: Path, folder: Path = recorded.FOLDER) -> None:
     shell = InteractiveShell.instance()
     try:
         for source in sources:
-            if "--exercise" not in source and not _EXPLORES.search(source):
+            if not _NOT_RECORDED.search(source):
                 shell.run_cell(source).raise_error()  # type: ignore[no-untyped-call]
                 shell.user_ns["beside"] = save
     finally:

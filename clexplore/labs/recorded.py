@@ -18,6 +18,7 @@ from clexplore.model.sweep import Sweep
 from clexplore.storage.results import load
 from clexplore.views import inspection, svg, sweep_charts
 from clexplore.views import run as run_view
+from clexplore.views import trace as trace_view
 from clexplore.views.blocks import Block, Facts, Header, Message, Picture, Row, Section, Stats
 from clexplore.views.charts import Curves
 
@@ -76,10 +77,9 @@ class SideBySide(Presentable):
             _side("Measured here", self.own, is_log),
             _side("Recorded earlier", self.recorded, is_log),
         ]
-        has_timeline = any(getattr(result, "timeline", None) for result in self.recorded.values())
         found: list[Block] = [
             Header("Your device and a GPU", "sizes and scales may differ"),
-            *(sides if has_timeline else [Row(sides)]),
+            *(sides if any(map(_is_wide, self.recorded.values())) else [Row(sides)]),
         ]
         edited = [n for n, r in self.own.items() if r.source_hash != self.recorded[n].source_hash]
         if edited:
@@ -97,6 +97,19 @@ class _LogCurves(Curves):
         return svg.time_axis(min(times) / 2, max(times) * 2, self.y_label, log=True)
 
 
+def _is_wide(result: Run | Sweep) -> bool:
+    return isinstance(result, Run) and bool(result.timeline or result.is_sequence)
+
+
+def _range(result: Run | Sweep) -> str:
+    """Empty unless it has just one."""
+    if isinstance(result, Run):
+        sizes = set() if result.is_sequence else {result.ndrange.requested_size}
+    else:
+        sizes = {row.params["global"] for row in result.rows}
+    return f"{wording.shape(sizes.pop())} work-items" if len(sizes) == 1 else ""
+
+
 def _curves(sweep: Sweep) -> list[Curves]:
     return [chart for chart in sweep_charts.charts(sweep) if isinstance(chart, Curves)]
 
@@ -105,9 +118,15 @@ def _side(title: str, results: Results, is_log: bool) -> Block:
     first = next(iter(results.values()))
     device = first.device
     facts = [("Device", device.name), ("Driver", device.runtime_label)]
-    sample = first.first if isinstance(first, Sweep) else first
-    if sample and not getattr(first, "problem_axes", ()):
-        facts.append(("Range", f"{wording.shape(sample.ndrange.requested_size)} work-items"))
+    names: dict[str, list[str]] = {}
+    for name, result in results.items():
+        names.setdefault(_range(result), []).append(name)
+    ranges = [
+        f"{size} for {wording.listing(own)}" if len(names) > 1 else size
+        for size, own in names.items()
+        if size
+    ]
+    facts += [("" if number else "Range", text) for number, text in enumerate(ranges)]
     return Section(title, [Facts(facts), *_pictures(results, is_log)])
 
 
@@ -116,8 +135,10 @@ def _pictures(results: Results, is_log: bool) -> Iterator[Block]:
     if next(iter(results.values())).device.is_simulator:
         yield Message("warn", "This is the simulator, whose times are not the speed of any device.")
         return
-    for result in results.values():
-        if isinstance(result, Sweep):
+    for name, result in results.items():
+        if isinstance(result, Sweep) and result.untried:
+            yield from _search(result)
+        elif isinstance(result, Sweep):
             caption = "; ".join(
                 f"{row.label(result.axes)}: {wording.duration(row.median_ns)}"
                 for row in result.rows
@@ -128,6 +149,8 @@ def _pictures(results: Results, is_log: bool) -> Iterator[Block]:
                 yield Picture((_LogCurves(**vars(chart)) if needs_log else chart).draw, caption)
         elif result.timeline:
             yield from _timeline(result)
+        elif result.is_sequence and result.trace:
+            yield from trace_view.pictures(result.trace, title=name)[:1]
         else:
             yield from run_view.shown(result)
     times = {
@@ -135,6 +158,15 @@ def _pictures(results: Results, is_log: bool) -> Iterator[Block]:
     }
     if times:
         yield Picture(partial(_bars, times), "; ".join(_reading(n, r) for n, r in times.items()))
+
+
+def _search(sweep: Sweep) -> Iterator[Block]:
+    if (best := sweep.best) and best.timing:
+        reading = ", ".join([wording.duration(best.median_ns), *best.work.rates(best.timing)])
+        tried = f"{len(sweep.rows):,} of {sweep.space_size:,}"
+        yield Facts([("Tried", tried), ("Best", best.label(sweep.axes)), ("", reading)])
+    if descent := sweep_charts.descent(sweep):
+        yield Picture(descent.draw)
 
 
 def _timeline(run: Run) -> Iterator[Block]:
