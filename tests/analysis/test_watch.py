@@ -59,7 +59,7 @@ def test_side_effects_happen_once(quick):
     )
     assert [step[3:] for step in steps(case, quick)] == [
         *("j = 0", "j = 1", "p[0][2] = 5", "x = 5", "j = 0", "j > 0 is false"),
-        *("j is 0", "SWAP(j, x)", "x is false", "returns"),
+        *("j is 0", "t = 0", "j = 5", "x = 0", "x is false", "returns"),
     ]
 
 
@@ -97,7 +97,7 @@ def test_a_stray_read_is_pointed_out(quick):
 
 def test_an_endless_loop_is_stopped(quick):
     result = watch(Case("while (n) {}").launch(quick), (0,), 0.5)
-    assert "loop that never ends" in result.failure
+    assert "loop that never ends" in result.remedy and result.steps
 
 
 @pytest.mark.parametrize("work_item", [5, (8, 0), (0, -1), (0, 0, 0), 1.5])

@@ -9,15 +9,14 @@
 #endif
 
 // A pointer's number changes on a GPU when it becomes generic, so all are made so if they can be.
+#if __OPENCL_C_VERSION__ == 200 || defined(__opencl_c_generic_address_space)
 #define $ADDRESS_IN(space) $INLINE __attribute__((overloadable)) \
     ulong $address(const volatile space void *pointer) { return (ulong)pointer; }
 $ADDRESS_IN(__constant)
-#if __OPENCL_C_VERSION__ == 200 || defined(__opencl_c_generic_address_space)
 $ADDRESS_IN()
 #else
-$ADDRESS_IN(__global)
-$ADDRESS_IN(__local)
-$ADDRESS_IN(__private)
+// No overloads here: to NVIDIA's compiler, a pointer that names no space fits none of the four.
+#define $address(pointer) ((ulong)(pointer))
 #endif
 
 // Asynchronous copies are made at once. A call remains only where its type is asked for.

@@ -1,6 +1,8 @@
 """The source, with what each line did in its margin."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import compress
 
 from clexplore.analysis.inspection.advice import REMEDIES
 from clexplore.model import wording
@@ -27,7 +29,7 @@ def blocks(run: Run, lines: Lines) -> Iterator[Block]:
             for excerpt in shown
             if excerpt.file == file
         ]
-        source = AnnotatedSource(_HEADERS, annotations)
+        source = _without_empty_columns(annotations)
         yield Section(file, [source]) if file else source
     if len(shown) < len(lines.source):
         yield Message("note", f"Only the {len(shown):,} lines that ran most are shown.")
@@ -48,6 +50,13 @@ def blocks(run: Run, lines: Lines) -> Iterator[Block]:
         f"memory, and operations are floating-point. Lanes is the share of {WARP} neighbouring "
         "work-items that run a line together. It and the marks come from a model of a GPU.",
     )
+
+
+def _without_empty_columns(annotations: list[Annotation]) -> AnnotatedSource:
+    filled = [each.cells for each in annotations if each.cells]
+    used = [any(column) for column in zip(*filled, strict=True)]
+    kept = [replace(each, cells=list(compress(each.cells, used))) for each in annotations]
+    return AnnotatedSource(list(compress(_HEADERS, used)), kept)
 
 
 def _shown(lines: Lines, rows: dict[tuple[str, int], Line]) -> list[Excerpt]:
