@@ -13,11 +13,13 @@ from clexplore.cell.help import help_text
 from clexplore.classroom.commands import add_commands
 from clexplore.model.consoles import IN_ASCII
 from clexplore.model.errors import BuildError, Error, KernelFault, KernelTimeout, OptionError
+from clexplore.model.files import full_path
 from clexplore.model.plan import FLAGS
+from clexplore.model.presentable import Savable
 
 _FAULTY_KERNEL, _WRONG_CALL, _INTERRUPTED = 1, 2, 130
 _RUN_HELP = f"""\
-usage: clexplore run FILE.cl [OPTIONS] [--json] [--save PATH]
+usage: clexplore run FILE.cl [OPTIONS] [--json] [--save PATH [--outputs]]
 
 Build a kernel, launch it, verify it and time it. Expressions see `np` and a seeded `rng`:
 
@@ -28,7 +30,8 @@ The exit status is 0, 1 for a kernel that is wrong, faulty or too slow, and 2 fo
 
 {help_text(in_terminal=True)}
   --json                Print the result as JSON, in place of the report.
-  --save PATH           Write the result for clexplore.load, or for --baseline PATH."""
+  --save PATH           Write the result for clexplore.load, or for --baseline PATH.
+  --outputs             Put the output arrays into that file too."""
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -141,7 +144,8 @@ def _run(words: list[str]) -> int:
     from clexplore.views.progress import terminal_progress
 
     as_json = "--json" in words
-    words = [word for word in words if word != "--json"]
+    with_outputs = "--outputs" in words
+    words = [word for word in words if word not in ("--json", "--outputs")]
     save_to = _take_value(words, "--save")
     file = next((word for word in words if word.endswith(".cl") and word[0] != "-"), None)
     file = words[0] if words and not words[0].startswith("-") else file
@@ -149,6 +153,7 @@ def _run(words: list[str]) -> int:
         raise OptionError("there is no file to run.", "Write: clexplore run FILE.cl [OPTIONS]")
     words.remove(file)
     source = read_source(file)
+    _check_saving(save_to, with_outputs, file)
     typed = reader.read(_as_line(words))
     for option in typed:
         if not FLAGS[option.flag].in_terminal:
@@ -160,11 +165,27 @@ def _run(words: list[str]) -> int:
     plan = make_plan(in_file + typed, source, variables)
     with terminal_progress(not plan.quiet) as progress:
         outcome = dispatch(plan, progress)
-    return _report(outcome.report, plan.no_launch, plan.quiet, as_json, save_to)
+    try:
+        return _report(outcome.report, plan.no_launch, plan.quiet, as_json, save_to)
+    finally:  # A reader that has left, as `head` does, must not cost the file.
+        if save_to is not None and isinstance(outcome.report, Savable):
+            outcome.report.save(save_to, outputs=with_outputs)
+
+
+def _check_saving(save_to: str | None, with_outputs: bool, file: str) -> None:
+    """Before the work, which may be long."""
+    if save_to is None:
+        if with_outputs:
+            raise OptionError("--outputs needs --save PATH.")
+        return
+    target = os.path.realpath(full_path(save_to))
+    if target == os.path.realpath(full_path(file)):
+        raise OptionError(f"--save would replace the source, {file}.", "Choose another path.")
+    if not os.path.isdir(os.path.dirname(target)):  # noqa: PTH112, PTH120 (it may be overlong)
+        raise OptionError(f"cannot write {save_to}: there is no such folder.")
 
 
 def _report(report: Any, no_launch: bool, quiet: bool, as_json: bool, save_to: str | None) -> int:
-    from clexplore.model.presentable import Savable
     from clexplore.storage.results import to_data
     from clexplore.views.signature import Built
 
@@ -177,10 +198,8 @@ def _report(report: Any, no_launch: bool, quiet: bool, as_json: bool, save_to: s
         _print_json({"ok": is_ok, "kind": type(report).__name__.lower(), "report": str(report)})
     elif not (quiet and is_ok):
         print(report)
-    if save_to is not None:
-        if not isinstance(report, Savable):
-            raise OptionError("--save needs a launch or a sweep, and there was none.")
-        report.save(save_to)
+    if save_to is not None and not isinstance(report, Savable):
+        raise OptionError("--save needs a launch or a sweep, and there was none.")
     if isinstance(report, clexplore.Sweep) and {row.status for row in report.rows} == {"illegal"}:
         return _WRONG_CALL
     return 0 if is_ok else _FAULTY_KERNEL

@@ -97,3 +97,13 @@ def test_a_console_without_unicode_gets_ascii(file):
     command = [sys.executable, "-m", "clexplore", "run", file, "--expect", "c=a+b"]
     report = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert b"[+ correct]" in report and b"?" not in report
+
+
+def test_saving_keeps_outputs_if_asked_and_never_replaces_the_source(file, tmp_path, capsys):
+    assert main(["run", file, "--save", str(tmp_path / "r.json"), "--outputs"]) == 0
+    assert clexplore.load(tmp_path / "r.json").outputs["c"].shape == (64,)
+    capsys.readouterr()
+    for path, words in ((file, "replace the source"), (tmp_path / "no/r.json", "no such folder")):
+        assert main(["run", file, "--save", str(path)]) == 2
+        said = capsys.readouterr()
+        assert words in said.err and not said.out

@@ -76,6 +76,8 @@ def test_integer_division_and_overflow_are_named_on_each_runtime(device, tmp_pat
 def test_mul24_is_named_where_it_drops_bits(device):
     run = run_on(device, "int", "y[i] = mul24(i + (1 << 25), 3);", (IDS + 2**25) * 3)
     assert run.ok or (causes_of(run) == [("overflow", 3)] and "24 bits" in str(run))
+    run = run_on(device, "long", "y[i] = mul24(i + (1 << 25), 300);", (IDS + 2**25) * 300)
+    assert causes_of(run) == [("overflow", 3)] and "24 bits" in str(run)
 
 
 @pytest.mark.parametrize(
