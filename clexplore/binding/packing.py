@@ -185,11 +185,13 @@ def to_array(value: Any) -> Array:
         return np.asarray(value.to_records(index=False))
     try:
         array = np.asarray(value)
-        if isinstance(value, list | tuple) and array.dtype == float and (array >= 2**63).any():
-            # NumPy makes floats of a mixture of small and very large integers, and rounds them.
+        if isinstance(value, list | tuple) and array.dtype == float and (abs(array) >= 2**53).any():
+            # NumPy makes floats of a mixture with very large integers, and rounds them.
             exact = np.array(value, object)
             if all(isinstance(item, int) and item >= 0 for item in exact.flat):
                 return exact.astype(np.uint64)
+            if any(isinstance(item, int) and item != float(item) for item in exact.flat):
+                return exact
         return array
     except (ValueError, TypeError, RuntimeError) as error:
         raise Misfit(

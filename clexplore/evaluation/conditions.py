@@ -2,24 +2,20 @@
 
 import dis
 import functools
-import itertools
-from collections.abc import Iterator
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from clexplore.binding.arguments import Bound, overlap
+from clexplore.evaluation.reaching import instructions, reachable
 from clexplore.evaluation.trial import Data
 from clexplore.model import wording
 from clexplore.model.errors import OptionError
 from clexplore.model.findings import Verification
 from clexplore.model.formula import Formula, operands
-from clexplore.model.presentable import Presentable
 from clexplore.model.types import Array
 from clexplore.planning.scope import MISSING
-
-_MOST_OBJECTS = 5000
 
 
 def value_before(bound: dict[str, Bound], name: str) -> Any:
@@ -45,7 +41,7 @@ def test(data: Data, condition: Formula) -> Verification:
         return value
 
     roots = [(name, after(name)) for name in condition.names if name not in bound]
-    reached = list(_reachable([*roots, (condition.text, condition.function)]))
+    reached = list(reachable([*roots, (condition.text, condition.function)], condition.text))
     _refuse_stale(data, condition, reached)
     outcome = scope.evaluate(condition, after)
     if isinstance(outcome, AssertionError):
@@ -104,52 +100,10 @@ def _refuse_stale(data: Data, condition: Formula, reached: list[tuple[str, Any]]
                 )
 
 
-def _reachable(roots: list[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
-    """The objects that these hold or name, nearest first, each with a name that it goes by."""
-    pending, seen = list(roots), set()
-    for name, value in itertools.islice(pending, _MOST_OBJECTS):
-        if id(value) not in seen:
-            seen.add(id(value))
-            yield name, value
-            pending += itertools.islice(_held(value), 200)
-
-
-def _held(value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, FunctionType):
-        for instruction in _instructions(value.__code__):
-            if instruction.opname == "LOAD_GLOBAL" and instruction.argval in value.__globals__:
-                yield instruction.argval, value.__globals__[instruction.argval]
-        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
-            try:
-                yield name, cell.cell_contents
-            except ValueError:  # The variable has no value yet.
-                continue
-        yield from (("", default) for default in value.__defaults__ or ())
-    elif isinstance(value, MethodType):
-        yield from (("", value.__func__), ("", value.__self__))
-    elif isinstance(value, BuiltinMethodType):
-        yield "", value.__self__
-    elif isinstance(value, functools.partial):
-        yield from (("", each) for each in (value.func, value.args, value.keywords))
-    elif isinstance(value, dict | list | tuple):
-        yield from (("", each) for each in (value.values() if isinstance(value, dict) else value))
-    elif type(value).__name__ == "Series":
-        yield "", value.values
-    elif not isinstance(value, ModuleType | type | Presentable):
-        yield from (("", each) for each in getattr(value, "__dict__", {}).values())
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
-
-
 def _asserts(value: Any) -> bool:
     return isinstance(value, FunctionType) and any(
         each.opname == "RAISE_VARARGS" or (each.opcode in dis.hasname and "assert" in each.argval)
-        for each in _instructions(value.__code__)
+        for each in instructions(value.__code__)
     )
 
 

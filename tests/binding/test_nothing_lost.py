@@ -43,6 +43,7 @@ def run(pair):
     [
         (np.array([2**24 + 1, 2**40 + 1, 2]), 0, "2 of 3 values of x did not survive"),
         ([1, 2**24 + 1], 0, "x[1] was 16777217, and became 16777216"),
+        ([0.5, 2**53 + 1], 0, "x[1] was 9007199254740993"),
         (np.array([2**63 - 1]), 0, "became 9223372036854775808"),
         (np.array([0, 0.1, 1e-60]), 0, "x[2] was 1e-60, and became 0"),
         ([1], 6.7e-67, "f did not survive conversion to float32: 6.7e-67 became 0"),

@@ -167,12 +167,31 @@ def test_a_condition_on_a_view_sees_the_results(notebook, view):
         ("head = x[:4]\ndef g(): return head.sum()\ndef f(): return g() == 0", "f()"),
         ("box = {'data': [x]}", "(box['data'][0] == 0).all()"),
         ("f = x.sum", "f() == 0"),
+        ("def f(*, v=x): return not v.any()", "f()"),
+        ("def f(): return not globals()['x'].any()", "f()"),
+        ("class A: data = x", "not A.data.any()"),
+        ("class A:\n def __call__(s): return s.f()\n def f(s): return x[0] == 0\na = A()", "a()"),
+        ("class A: __slots__ = ['data']\na = A(); a.data = x", "not a.data.any()"),
+        ("m = type(np)('mine'); m.data = x", "not m.data.any()"),
+        ("import pandas; table = pandas.DataFrame(x, copy=False)", "table[0][0] == 0"),
+        ("box = np.empty(1, object); box[0] = [0] * 500 + [x.flat]", "box[0][-1][0] == 0"),
+        ("raw = memoryview(x)", "raw[0] == 0"),
     ],
 )
 def test_a_condition_that_would_see_old_data_is_refused(notebook, setup, condition):
     notebook.ok(f"x = np.zeros(8, np.float32)\n{setup}")
     message = notebook.fails(f"%%clkernel --expect {condition}\n{SET}", OptionError)
     assert "as it was before the launch" in message
+
+
+def test_a_condition_may_use_what_stands_beside_the_old_data(notebook):
+    notebook.ok(
+        "import pandas, pathlib; x = np.zeros(8, np.float32); old = pandas.DataFrame(x + 0)"
+    )
+    notebook.ok("class A:\n data, step = x, 1\n def unused(self): return x")
+    notebook.ok("def f(y): return np.allclose(y, old[0] + A().step) and pathlib.Path().exists()")
+    notebook.ok(f"%%clkernel --expect f(x) --repeat 1 --as run\n{SET}")
+    assert notebook["run"].ok
 
 
 def test_every_expectation_is_checked(notebook):

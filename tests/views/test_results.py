@@ -100,6 +100,13 @@ def test_tables(sweep):
     assert (rows[2]["tag"], rows[2]["local"]) == (f"'{NASTY}", "2x2")
 
 
+@pytest.mark.parametrize("text", ["a\rb", "a\nb", 'a,"b'])
+def test_a_csv_field_may_hold_line_breaks_and_quotes(cpu, text):
+    kernel = clexplore.Kernel("kernel void k() {}", device=cpu)
+    table = kernel.sweep({}, 1, let={"tag": ["plain", text]}, repeat=1).to_csv()
+    assert [row["tag"] for row in csv.DictReader(io.StringIO(table, newline=""))] == ["plain", text]
+
+
 def test_users_text_stays_text(sweep):
     html = sweep._repr_html_()
     assert "<script>" not in html and "&lt;script&gt;" in html
