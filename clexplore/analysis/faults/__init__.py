@@ -29,7 +29,7 @@ CHECKERS = ("device", "simulator")
 PRIVATE = "unset private values"
 
 _TIMEOUTS_IN_A_BUDGET = 3
-_SIMULATOR_S, _SECOND_OPINION_S = 5.0, 2.0
+_SIMULATOR_S, _SECOND_OPINION_S, _REPLAY_S = 5.0, 2.0, 2.5
 _VARIABLES_NAMED = 3
 
 
@@ -95,8 +95,10 @@ class _Search:
         launch, started = self.launch, time.monotonic()
         if checker == "simulator" or (checker is None and launch.device.is_simulator):
             return self._simulated()
-        seconds = self.budget_s or _TIMEOUTS_IN_A_BUDGET * launch.timeout_s
-        first_piece_s = self.budget_s or launch.timeout_s
+        # A wrong result is seldom a fault, and nobody asked for its replay.
+        usual_s = _REPLAY_S if self.crashed is False else _TIMEOUTS_IN_A_BUDGET * launch.timeout_s
+        seconds = self.budget_s or usual_s
+        first_piece_s = self.budget_s or min(launch.timeout_s, usual_s)
         found = on_device.check(launch, seconds, first_piece_s, written, compares)
         found = replace(found, coverage=(*found.coverage, self._private(found)))
         if checker is None and not found.found_fault and simulator.is_installed():
