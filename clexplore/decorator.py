@@ -17,7 +17,7 @@ from clexplore.model.run import Run
 from clexplore.model.spelling import spelled
 from clexplore.model.sweep import Sweep
 from clexplore.pipelines.functions import resolver_for
-from clexplore.pipelines.workspace import current
+from clexplore.pipelines.launching import running
 from clexplore.planning.keywords import with_keywords
 
 if TYPE_CHECKING:
@@ -39,13 +39,15 @@ class Pipeline:
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         """Run it once, and time nothing. Gives what it returns, or else the arrays it changed."""
-        if current.get():
-            return self.function(*arguments, **named)
         signature = inspect.signature(self.function)
-        given = signature.bind(*arguments, **named).arguments
+        (bound := signature.bind(*arguments, **named)).apply_defaults()
+        given = bound.arguments
         for name, parameter in signature.parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
                 given |= given.pop(name, {})
+        if launcher := running.get():
+            with launcher.within(given):
+                return self.function(*arguments, **named)
         plan = self._plan(given, is_only_called=True)
         with spelled(in_flags=False), Evaluator.alone() as evaluator:
             trial = evaluator.evaluate(resolver_for(replace(plan, variables=given)).at({}))

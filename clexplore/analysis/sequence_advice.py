@@ -77,21 +77,19 @@ def _could_overlap(trace: Trace, schedule: Schedule) -> Finding | None:
         return None
     places, latest, hidden_ns = [], {}, 0
     durations = trace.end_ns - trace.start_ns
+    starts, ends = np.sort(trace.start_ns[trace.launches]), np.sort(trace.end_ns[trace.launches])
+    is_alone = np.searchsorted(starts, trace.end_ns) <= np.searchsorted(
+        ends, trace.start_ns, "right"
+    )
+    uses = {step: uses_of(step.action) for step in schedule.distinct}
     for place, step in enumerate(schedule.steps):
         if isinstance(step.action, Launch):
             latest[step.queue] = place
-        elif (
-            isinstance(step.action, Write) and (before := latest.pop(step.queue, None)) is not None
-        ):
-            others = (trace.start_ns[trace.launches], trace.end_ns[trace.launches])
-            is_alone = not (
-                (others[0] < trace.end_ns[place]) & (others[1] > trace.start_ns[place])
-            ).any()
-            if is_alone and step.action.target not in uses_of(schedule.steps[before].action):
+        elif isinstance(step.action, Write) and step.queue in latest:
+            before = latest.pop(step.queue)
+            if is_alone[place] and step.action.target not in uses[schedule.steps[before]]:
                 places.append(place)
                 hidden_ns += int(min(durations[place], durations[before]))
-        if len(places) > 1000:
-            break
     if hidden_ns < _WORTH_TELLING * trace.span_ns:
         return None
     return _finding(

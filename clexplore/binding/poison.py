@@ -28,6 +28,8 @@ def marker(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
 def alike(first: Array, second: Array) -> Array:
     """Which elements are the same, with NaN like NaN; for records, in any field."""
     found = np.zeros(first.shape, bool)
+    if first.dtype.hasobject:  # What a pipeline returns in unlike parts was never filled.
+        return found
     for one, other in zip(_parts(first), _parts(second), strict=True):
         same = (one == other) | ((one != one) & (other != other))
         found |= same.reshape(*first.shape, -1).any(axis=-1)

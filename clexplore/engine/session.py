@@ -29,6 +29,7 @@ from clexplore.model.types import Array
 
 _WORTH_A_THREAD_BYTES = 2**23
 _SHARE_FROM_BYTES = 2**16
+_MOST_LOGGED_BYTES = 2**27
 
 _keys = itertools.count()
 
@@ -214,7 +215,7 @@ class DeviceSession:
         self, work: Schedule | Launch, count: int, seconds: float = math.inf, cold: bool = False
     ) -> list[tuple[int, int]]:
         """Time replays that each see the original inputs: (event, wall clock) in nanoseconds."""
-        schedule = Schedule.of(work)
+        schedule = Schedule.of(work).timed
         script = self._script(schedule)
         restore = frozenset(
             slot.key
@@ -228,6 +229,7 @@ class DeviceSession:
 
     def trace(self, schedule: Schedule, median_ns: float | None = None) -> Trace | None:
         """Of the median replay among those sampled since the last call, or one just quicker."""
+        schedule = schedule.timed
         if not (spans := sorted(stamps := self._stamps.pop(schedule, {}))):
             return None
         most = spans[(len(spans) - 1) // 2] if median_ns is None else median_ns
@@ -251,7 +253,15 @@ class DeviceSession:
 
     def keep_only(self, memories: Collection[Memory]) -> None:
         """Free every other memory."""
-        self.release([memory for memory in self._slots if memory not in memories])
+        # What steps have uploaded is kept with its target, and would pile up over a sweep.
+        is_laden = self._log is not None and self._log.nbytes > _MOST_LOGGED_BYTES
+        self.release(
+            [
+                memory
+                for memory, slot in self._slots.items()
+                if memory not in memories or (is_laden and slot.is_uploaded_to)
+            ]
+        )
         if self._log and not any(slot.is_uploaded_to for slot in self._slots.values()):
             self._log.close()
             self._log, self._logged, self._commands = None, WeakKeyDictionary(), WeakKeyDictionary()

@@ -145,7 +145,7 @@ class SharedLog:
     """Many arrays behind one descriptor."""
 
     def __init__(self) -> None:
-        self._pages, self._end = _Pages(), 0
+        self._pages, self.nbytes = _Pages(), 0
         self.close = self._pages.close
 
     def append(self, data: Array) -> Segment:
@@ -153,8 +153,8 @@ class SharedLog:
             self._pages.append(as_bytes(data))
         except OSError as error:
             raise _no_room(data.nbytes, error) from None
-        self._end += data.nbytes
-        return Segment(self._pages.path, data.nbytes, self._pages.serial, self._end - data.nbytes)
+        self.nbytes += data.nbytes
+        return Segment(self._pages.path, data.nbytes, self._pages.serial, self.nbytes - data.nbytes)
 
 
 def _no_room(nbytes: int, error: OSError) -> LaunchError:

@@ -15,6 +15,7 @@ from clexplore.model.errors import OptionError
 from clexplore.model.findings import Verification
 from clexplore.model.formula import Formula, operands
 from clexplore.model.types import Array
+from clexplore.pipelines.functions import with_parts
 from clexplore.planning.scope import MISSING
 
 
@@ -32,7 +33,7 @@ def test(data: Data, condition: Formula) -> Verification:
         if name in bound:
             return outputs.get(name, value_before(bound, name))
         # Another name for an output, or for a part of it, means it as the kernel left it.
-        value = scope.lookup(name)
+        value = with_parts(name, scope.lookup(name), outputs)
         for output, result in outputs.items():
             if bound[output].value is value:
                 return result

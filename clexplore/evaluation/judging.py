@@ -103,8 +103,11 @@ def _unwritten(data: Data, name: str, reruns: Reruns) -> Verification | None:
     assert bound.before is not None
     if not (poisoned := alike(got, bound.before)).any():
         return None
-    on_marker, marked = reruns.on_marker(name) or (got, poisoned)
-    return verify_written(name, got, on_marker, poisoned & marked)
+    if rerun := reruns.on_marker(name):
+        return verify_written(name, got, rerun[0], poisoned & rerun[1])
+    # With no second run, only values that are rare by chance can be taken for the poison.
+    is_rare = got.dtype.itemsize >= 4 or got.dtype.kind == "f"
+    return verify_written(name, got, None, poisoned) if is_rare else None
 
 
 def _excused(verification: Verification) -> Verification:

@@ -50,9 +50,13 @@ class Reruns:
         bound = self._bound[name]
         memory = self._memory(name)
         memory = memory if memory in self._schedule.uses else self._end(name)
-        marked = replace(memory, data=marker(memory.data.shape, memory.data.dtype), is_zero=False)
-        after = self._output(name, self._schedule, {memory: marked})
-        return None if after is None else (after, alike(after, bound.read(marked.data)))
+        poisoned = (each for each in self._schedule.uses if each.is_unset and not each.is_zero)
+        marked = {
+            each: replace(each, data=marker(each.data.shape, each.data.dtype), is_zero=False)
+            for each in (memory, *poisoned)
+        }
+        after = self._output(name, self._schedule, marked)
+        return None if after is None else (after, alike(after, bound.read(marked[memory].data)))
 
     def _memory(self, name: str) -> Memory:
         memory = self._bound[name].argument

@@ -41,7 +41,9 @@ def make_run(trial: Trial, schedule: Schedule) -> Run:
     if not execution and not trial.error:
         notes.append(_STOPPED if plan.is_sequence else _NOT_LAUNCHED)
     advice = (
-        sequence_advice.advise(trial.trace, schedule) if plan.is_sequence and trial.trace else ()
+        sequence_advice.advise(trial.trace, schedule.timed)
+        if plan.is_sequence and trial.trace
+        else ()
     )
     digests = dict.fromkeys(each.program.digest for each in dict.fromkeys(schedule.launches))
 

@@ -111,13 +111,16 @@ def verify(
 
 
 def verify_written(
-    name: str, got: Array, on_marker: Array, unwritten: Array
+    name: str, got: Array, on_marker: Array | None, unwritten: Array
 ) -> Verification | None:
     """What is wrong, if a poisoned array ends otherwise when it starts as the marker."""
-    got, on_marker, unwritten = np.atleast_1d(got, on_marker, unwritten)
+    got, unwritten = np.atleast_1d(got, unwritten)
     wrong, deed = unwritten, "never written"
-    if not wrong.any() and got.dtype.kind == "f":
-        wrong, deed = np.isnan(got) & ~alike(got, on_marker), "read before being written"
+    if on_marker is None:
+        deed = "never written, or given the poison's own value"
+    elif not wrong.any() and got.dtype.kind == "f":
+        wrong = np.isnan(got) & ~alike(got, on_marker.reshape(got.shape))
+        deed = "read before being written"
     if not (count := int(np.count_nonzero(wrong))):
         return None
     message = (

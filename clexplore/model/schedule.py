@@ -1,5 +1,6 @@
 """What runs on a device: steps on buffers, as plain data. One launch is a schedule of one step."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -55,6 +56,8 @@ class Step:
     """Order between queues follows from the buffers that steps read and write."""
     origin: Excerpt | None = None
     """The line of Python that asked for it."""
+    is_timed: bool = True
+    """False for one that is there only to make a mistake show."""
 
     def label(self, number: int) -> str:
         """For a launch."""
@@ -123,6 +126,20 @@ class Schedule:
                 reads, writes = known.may_read or use.may_read, known.may_write or use.may_write
                 found[memory] = Use(known.name or use.name, reads, writes)
         return found
+
+    @property
+    def timed(self) -> "Schedule":
+        """The steps that the user asked for."""
+        return self if all(step.is_timed for step in self.distinct) else self._only_timed
+
+    @cached_property
+    def _only_timed(self) -> "Schedule":
+        stays = [step.is_timed for step in self.steps]
+        places = [0, *itertools.accumulate(stays)]
+        frees: dict[int, tuple[Memory, ...]] = {}
+        for index, memories in self.frees.items():
+            frees[places[index]] = (*frees.get(places[index], ()), *memories)
+        return replace(self, steps=tuple(itertools.compress(self.steps, stays)), frees=frees)
 
     def on(self, others: Mapping[Memory, Memory]) -> "Schedule":
         """The same steps, with other buffers in place of some."""

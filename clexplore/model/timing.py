@@ -100,10 +100,17 @@ class Overheads:
 
 @dataclass(frozen=True)
 class Work:
-    """What one launch does, by the user's own count."""
+    """What one launch does, by the user's own count; and what a pipeline leaves to Python."""
 
     bytes: float | None = None
     flops: float | None = None
+    python_ns: int = 0
+    """Of a function that reads or sends data, in its own code. No timing includes this."""
+
+    def hides(self, other: "Work", gain_ns: float) -> bool:
+        """Whether a gain on the device may only be work that moved into Python."""
+        # It is measured once, so a small difference is noise.
+        return self.python_ns - other.python_ns > max(gain_ns, other.python_ns)
 
     def rates(self, timing: Timing) -> list[str]:
         seconds = max(timing.median_ns, 1) / 1e9

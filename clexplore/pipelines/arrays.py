@@ -1,6 +1,7 @@
 """Arrays that stay on the device while a pipeline runs."""
 
 import math
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -103,6 +104,11 @@ class DeviceArray:
             workspace.add(Copy(self.memory, twin.memory))
             return twin
 
+    def __deepcopy__(self, _: object = None) -> "DeviceArray":
+        return self.copy()
+
+    __copy__ = __deepcopy__
+
     def in_own_form(self, data: Array) -> Array:
         """The device's contents in this array's shape and type."""
         return self.bound.read(data) if self.bound else data
@@ -126,10 +132,12 @@ class DeviceArray:
     @contextmanager
     def _working(self) -> Iterator[Workspace]:
         self.checked(current.get())
+        own_ns, started = self.workspace.own_ns, time.perf_counter_ns()
         try:
             yield self.workspace
         except Misfit as misfit:
             raise ArgumentError(f"for a device array of {self.dtype}, {misfit}") from None
+        self.workspace.own_ns = own_ns + time.perf_counter_ns() - started
 
     def _not_on_the_host(self, *_: Any, **__: Any) -> NoReturn:
         self.checked(current.get())

@@ -1,6 +1,7 @@
 """Runs a pipeline's Python function: binds its parameters, and gathers what it gives back."""
 
 import inspect
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from clexplore.binding import packing
 from clexplore.binding.arguments import Bound, NewArray
 from clexplore.binding.numbers import Misfit
+from clexplore.binding.poison import poison
 from clexplore.engine.session import Collected
 from clexplore.model import wording
 from clexplore.model.errors import ArgumentError, OptionError
@@ -123,7 +125,7 @@ def run_function(
     """An exception of the function's own comes through as it is."""
     plan, values = configuration.plan, configuration.values()
     assert plan.function
-    workspace = Workspace(recorder, is_poisoned=plan.poison, tracks_unset=plan.check)
+    workspace = Workspace(recorder, plan)
     arrays: dict[str, DeviceArray] = {}
     try:
         with workspace.opened(), Launcher(configuration, workspace, values) as launcher:
@@ -133,8 +135,10 @@ def run_function(
                     workspace.hold((memory := _memory(bound)).data.nbytes)
                     array = DeviceArray(workspace, memory.data.shape, memory.data.dtype, memory)
                 arrays[name] = array
-            given = {name: _with_parts(name, value, arrays) for name, value in values.items()}
+            given = {name: with_parts(name, value, arrays) for name, value in values.items()}
+            started = time.perf_counter_ns()
             returned = _call(plan.function.call, given)
+            python_ns = time.perf_counter_ns() - started - workspace.own_ns
             launcher.refuse_lost_writes()
             recorder.flush()
             if not recorder.launches and not plan.function.is_only_called:
@@ -151,7 +155,8 @@ def run_function(
                 build_ns=sum(compiled) if compiled else None,
             )
             prepared, collected = _Results(plan, prepared, workspace, arrays, returned).gather()
-            return replace(prepared, notes=tuple(workspace.notes)), collected
+            work = replace(prepared.work, python_ns=0 if prepared.fits_other_data else python_ns)
+            return replace(prepared, notes=tuple(workspace.notes), work=work), collected
     finally:
         workspace.close()
 
@@ -185,7 +190,7 @@ class _Results:
             self._add_argument(name, array)
         parts = _parts("", self._returned)
         hosts = {n: self._on_host(part) for n, part in parts if isinstance(part, DeviceArray)}
-        returned = _with_parts("", self._returned, hosts)
+        returned = with_parts("", self._returned, hosts)
         if isinstance(returned, Mapping) and not self._is_only_called:
             for key, value in returned.items():
                 self._add_returned(str(key), self._returned[key], value)
@@ -242,13 +247,11 @@ class _Results:
             # Python's double is no more exact than the floats that it was computed from.
             used = (memory.data.dtype for memory in self._prepared.schedule.uses)
             precision = min(precision, *(d for d in used if d.kind == "f"), precision)
-        is_plain = isinstance(given, DeviceArray) and not given.bound
-        is_poisoned = is_plain and self._plan.poison and given.memory.is_unset
         memory = Memory(np.broadcast_to(np.zeros((), precision), array.shape), is_zero=True)
-        memory = replace(given.memory) if is_poisoned else memory
-        before = (
-            memory.data if is_poisoned else np.broadcast_to(np.zeros((), array.dtype), array.shape)
-        )
+        before = np.broadcast_to(np.zeros((), array.dtype), array.shape)
+        # The poison may have come by way of a copy, a conversion or a get().
+        if self._workspace.has_poison and array.dtype.kind in "iufcV":
+            memory, before = replace(memory, is_unset=True), poison(array.shape, array.dtype)
         self._bound[name] = Bound(_parameter(name, array), memory, NewArray(array.shape), before)
         self._changed[memory] = array
         self._ends.pop(name, None)
@@ -276,12 +279,13 @@ def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield name, value
 
 
-def _with_parts(name: str, value: Any, others: Mapping[str, Any]) -> Any:
+def with_parts(name: str, value: Any, others: Mapping[str, Any]) -> Any:
+    """The value with `others` in place of its parts of those names."""
     if not isinstance(value, dict | list | tuple) or not any(n.startswith(name) for n in others):
         return others.get(name, value)
     if isinstance(value, dict):
-        return {key: _with_parts(f"{name}[{key!r}]", part, others) for key, part in value.items()}
-    parts = [_with_parts(f"{name}[{index}]", part, others) for index, part in enumerate(value)]
+        return {key: with_parts(f"{name}[{key!r}]", part, others) for key, part in value.items()}
+    parts = [with_parts(f"{name}[{index}]", part, others) for index, part in enumerate(value)]
     return getattr(type(value), "_make", type(value))(parts)
 
 

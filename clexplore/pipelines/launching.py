@@ -1,8 +1,10 @@
 """`kernel[global_size, local_size](...)`: makes a step of a call in a pipeline."""
 
+import contextlib
 import numbers
 import re
 import sys
+import time
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -32,7 +34,7 @@ from clexplore.planning.scope import to_shape
 from clexplore.planning.space import first_point
 from clexplore.source.dimensions import dimensions_read
 
-_launcher: ContextVar["Launcher | None"] = ContextVar("launcher", default=None)
+running: ContextVar["Launcher | None"] = ContextVar("launcher", default=None)
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Sized:
     sizes: Any
 
     def __call__(self, *arguments: Any, **named: Any) -> None:
-        if (launcher := _launcher.get()) is None:
+        if (launcher := running.get()) is None:
             name = self.kernel.kernel
             raise OptionError(
                 f"{name}[...](...) launches only inside a pipeline.",
@@ -75,25 +77,41 @@ class Launcher:
         self._numbers = {n: v for n, v in values.items() if isinstance(v, numbers.Real)}
         self._timeout_s = scope.number("timeout") or DEFAULT_TIMEOUT_S
         self._built: dict[Plan, _Built] = {}
+        """For the function that is running, which may be a pipeline within this one."""
+        self._variants: dict[tuple[Plan, str], _Built] = {}
         self._steps: dict[tuple[Any, ...], Step] = {}
         self.host_arrays: dict[tuple[_Built, str], tuple[np.ndarray[Any, Any], DeviceArray]] = {}
         """Those that kernels were given directly, with their copies on the device."""
 
     def __enter__(self) -> "Launcher":
-        self._token = _launcher.set(self)
+        self._token = running.set(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        _launcher.reset(self._token)
+        running.reset(self._token)
+
+    @contextlib.contextmanager
+    def within(self, values: Mapping[str, Any]) -> Iterator[None]:
+        """While an inner pipeline runs, its numbers set macros, as when it is called alone."""
+        outer = self._numbers, self._macros, self._built
+        own = {name: value for name, value in values.items() if isinstance(value, numbers.Real)}
+        self._numbers, self._built = self._numbers | own, {}
+        self._macros = {name: own.get(name, value) for name, value in self._macros.items()}
+        try:
+            yield
+        finally:
+            self._numbers, self._macros, self._built = outer
 
     def builds(self) -> Iterator[tuple[Build, bool]]:
         """Each program once, with whether it had to be compiled."""
-        yield from {each.build: each.is_new for each in reversed(self._built.values())}.items()
+        variants = self._variants.values()
+        yield from {each.build: each.is_new for each in reversed(variants)}.items()
 
     def launch(
         self, sized: Sized, given: tuple[Any, ...], named: dict[str, Any], frame: Any
     ) -> None:
         workspace = self._workspace
+        own_ns, started = workspace.own_ns, time.perf_counter_ns()
         origin = workspace.origin(frame)
         try:
             built = self._built.get(sized.kernel) or self._build(sized.kernel)
@@ -112,6 +130,7 @@ class Launcher:
                 raise
             raise error.at(workspace.recorder.launches, origin.told("It was launched")) from None
         workspace.recorder.add(step)
+        workspace.own_ns = own_ns + time.perf_counter_ns() - started
 
     def _build(self, kernel: Plan) -> _Built:
         recorder, plan = self._workspace.recorder, self._plan
@@ -124,6 +143,9 @@ class Launcher:
                 "built for that one.",
             )
         passed = {name: value for name, value in self._numbers.items() if name in kernel.defines}
+        variant = kernel, repr((passed, self._macros))
+        if variant in self._variants:
+            return self._built.setdefault(kernel, self._variants[variant])
         if changed := [
             name for name in passed.keys() - self._macros if passed[name] != kernel.defines[name]
         ]:
@@ -144,7 +166,8 @@ class Launcher:
         configuration = resolver.at(first_point(resolver))
         built = _Built(configuration.build(), configuration.signature(), configuration.is_new_build)
         self._workspace.notes.update(dict.fromkeys(built.build.program.notes))
-        return self._built.setdefault(kernel, built)
+        self._built[kernel] = self._variants[variant] = built
+        return built
 
     def _macros_named(self, resolver: Resolver) -> dict[str, Any]:
         """A macro that a kernel never names would only make it compile again."""
@@ -222,7 +245,7 @@ class Launcher:
     def _uploaded(self, built: _Built, parameter: Parameter, host: Any) -> Memory:
         """It goes up again only if it has changed since this parameter last got it."""
         known = self.host_arrays.get((built, parameter.name))
-        if known is None or known[0].dtype != host.dtype or not np.array_equal(known[0], host):
+        if known is None or _exactly(known[0]) != _exactly(host):
             self.refuse_lost_writes([(built, parameter.name)] if known else [])
             memory, _ = self._workspace.packed(host, parameter)
             array = to_device(host if memory.image else memory.data)
@@ -243,10 +266,15 @@ class Launcher:
             sent = self._workspace.packed(host, parameter)[0].data
             if recorder.session.read(array.memory).tobytes() != sent.tobytes():
                 raise ArgumentError(
-                    f"{built.signature.name} wrote to {name}, which was given a NumPy array that "
-                    "is not an argument of the pipeline, so the result would be lost.",
-                    "Give it clexplore.to_device(array), and read that with get().",
+                    f"{built.signature.name} wrote to {name}, which was given data on the host, "
+                    "so the result would be lost.",
+                    "Give it a device array: a NumPy array that is an argument of the pipeline, "
+                    "or clexplore.to_device(data).",
                 )
+
+
+def _exactly(array: Any) -> tuple[Any, ...]:
+    return array.dtype, array.shape, array.tobytes()
 
 
 def _key(value: Any) -> Any:

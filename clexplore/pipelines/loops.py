@@ -15,7 +15,7 @@ from clexplore.model.formula import Formula
 from clexplore.model.launch import Argument, Memory
 from clexplore.model.legality import check_launch
 from clexplore.model.point import STEP
-from clexplore.model.schedule import Step
+from clexplore.model.schedule import Step, Write
 from clexplore.model.spelling import spell
 from clexplore.model.timing import Work
 from clexplore.pipelines.recorder import MOST_LAUNCHES, Recorder, too_many_steps
@@ -42,6 +42,7 @@ class Loop:
         self._swaps = [self._checked_pair(*pair) for pair in plan.swap]
         self._holding = {name: bound.argument for name, bound in prepared.bound.items()}
         """What each parameter gets in the next step."""
+        self._refills: dict[str, Memory] = {}
 
     def run(self, recorder: Recorder) -> tuple[Prepared, Collected]:
         launch, until = self._prepared.launch, self._configuration.plan.until
@@ -49,7 +50,7 @@ class Loop:
         has_held = False
         for step in range(self._count):
             if step and self._varying:
-                self._bind_varying(step)
+                self._bind_varying(step, recorder)
             arguments = tuple(self._holding.values())
             if arguments not in known:
                 known = {} if self._varying else known
@@ -70,6 +71,7 @@ class Loop:
             schedule=schedule,
             bound=self._bound,
             ends=self._ends,
+            fits_other_data=not self._refills,
             work=Work(work.bytes and work.bytes * taken, work.flops and work.flops * taken),
             notes=(*self._prepared.notes, *self._notes(taken, has_held)),
         )
@@ -107,19 +109,31 @@ class Loop:
             )
         return first, second
 
-    def _bind_varying(self, step: int) -> None:
+    def _bind_varying(self, step: int, recorder: Recorder) -> None:
         later = self._configuration.resolver.at(self._configuration.point | {STEP: step})
         values = {parameter.name: later.value(parameter) for parameter in self._varying}
         signature = replace(self._prepared.launch.signature, parameters=tuple(self._varying))
         try:
             for bound in self._binder.bind(signature, values, []):
-                self._bound[bound.parameter.name] = bound
-                self._holding[bound.parameter.name] = bound.argument
+                name = bound.parameter.name
+                if isinstance(new := bound.argument, Memory):
+                    bound = replace(bound, argument=self._refilled(name, new, recorder))
+                self._bound[name], self._holding[name] = bound, bound.argument
             if any(parameter.kind != "value" for parameter in self._varying):
                 arguments = tuple(self._holding.values())
                 check_launch(replace(self._prepared.launch, arguments=arguments))
         except ArgumentError as error:
             raise ArgumentError(f"at step {step:,}, {error.problem}", *error.remedies) from None
+
+    def _refilled(self, name: str, new: Memory, recorder: Recorder) -> Memory:
+        """An array that is made for each step is uploaded, into one buffer while that fits."""
+        held = self._refills.get(name)
+        if held is None or _form(held) != _form(new):
+            recorder.free([held] if held else [])
+            zeros = np.broadcast_to(np.zeros((), new.data.dtype), new.data.shape)
+            held = self._refills[name] = replace(new, data=zeros, is_zero=True, is_unset=False)
+        recorder.add(recorder.step(Write(held, np.array(new.data, order="C"))))
+        return held
 
     def _holds(self, condition: Formula, step: int, recorder: Recorder) -> bool:
         scope = self._configuration.scope
@@ -164,7 +178,9 @@ class Loop:
         for name, held in self._ends.items():
             own, after = self._bound[name].argument, collected.changed.get(held)
             assert isinstance(own, Memory)
-            if after is not None or held is not own:
+            if name in self._refills and self._bound[name].parameter.read_only:
+                continue
+            if after is not None or held is not own or name in self._refills:
                 after = held.data.copy() if after is None else after
                 changed[own] = (
                     after if after.shape == own.data.shape else after.reshape(own.data.shape)

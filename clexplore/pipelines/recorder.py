@@ -85,6 +85,7 @@ class Recorder:
         if memory not in self.used:
             return memory.data
         self.flush()
+        self.session.release(self._frees.get(self._done, ()))
         self.add(Step(Read(memory), queue, origin))
         self._done += 1
         return self.session.read(memory)

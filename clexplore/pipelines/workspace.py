@@ -20,8 +20,9 @@ from clexplore.model import wording
 from clexplore.model.errors import LaunchError
 from clexplore.model.launch import Memory
 from clexplore.model.ndrange import Shape
+from clexplore.model.plan import Plan
 from clexplore.model.program import Excerpt
-from clexplore.model.schedule import Action, Fill, Write
+from clexplore.model.schedule import Action, Copy, Fill, Step, Write
 from clexplore.model.signature import Parameter, Signature
 from clexplore.model.types import Array
 from clexplore.pipelines.recorder import Recorder
@@ -36,12 +37,18 @@ _CELL = re.compile(r"ipykernel_\d+|<ipython-input")
 
 
 class Workspace:
-    def __init__(self, recorder: Recorder, is_poisoned: bool, tracks_unset: bool) -> None:
+    def __init__(self, recorder: Recorder, plan: Plan) -> None:
         self.recorder = recorder
         self.queue = 0
         self.notes: dict[str, None] = {}
         self.is_closed = False
-        self._is_poisoned, self._tracks_unset = is_poisoned, tracks_unset or is_poisoned
+        self.has_poison = False
+        self.own_ns = 0
+        """Spent in clexplore's code, while the function ran."""
+        self._is_poisoned, self._tracks_unset = plan.poison, plan.check or plan.poison
+        self._blanks: dict[tuple[Shape, np.dtype[Any]], Memory] = {}
+        self._scrubs = not (plan.function and plan.function.is_only_called)
+        self._scrubbing: dict[Memory, Step] = {}
         self._spares: list[Memory] = []
         self._held_bytes = self._uploaded_bytes = 0
         self._origins: dict[tuple[CodeType, int], Excerpt] = {}
@@ -59,7 +66,7 @@ class Workspace:
     def close(self) -> None:
         """An array that outlives its run then holds nothing else of it."""
         self.is_closed = True
-        del self.recorder, self._spares, self._homes
+        del self.recorder, self._spares, self._homes, self._scrubbing, self._blanks
 
     @contextlib.contextmanager
     def on_queue(self, number: int) -> Iterator[None]:
@@ -113,7 +120,8 @@ class Workspace:
         if old not in self.recorder.used:
             return replace(new, is_zero=old.is_zero, is_unset=old.is_unset)
         self.recorder.free([old])
-        self.write(blank := replace(new, is_zero=True), new.data)
+        blank = replace(new, data=_zeros(new.data.shape, new.data.dtype), is_zero=True)
+        self.write(blank, new.data)
         return blank
 
     def take(
@@ -121,20 +129,35 @@ class Workspace:
     ) -> Memory:
         # One that another queue used would make this queue wait for it.
         wanted = (shape, dtype, self.queue)
-        for index, spare in enumerate(() if unset and self._tracks_unset else self._spares):
+        for index, spare in enumerate(self._spares):
             if (spare.data.shape, spare.data.dtype, self._homes[spare]) == wanted:
                 del self._spares[index]
                 if zeroed:
-                    self.add(Fill(spare, bytes(math.gcd(spare.data.nbytes, 64))))
+                    self.add(_zeroing(spare))
+                elif unset and self._scrubs:
+                    self._scrub(spare)
                 return spare
-        self.hold(math.prod(shape) * dtype.itemsize)
-        # The host holds one element for all, however many arrays a loop makes.
-        blank = np.broadcast_to(np.zeros((), dtype), shape)
-        memory = Memory(blank, is_zero=True, is_unset=unset)
-        if unset and self._is_poisoned:
-            memory = Memory(poison(shape, dtype), is_unset=True)
+        memory = self._new(shape, dtype, unset)
         self._homes[memory] = self.queue
         return memory
+
+    def _new(self, shape: Shape, dtype: np.dtype[Any], unset: bool) -> Memory:
+        self.hold(math.prod(shape) * dtype.itemsize)
+        if unset and self._is_poisoned:
+            self.has_poison = True
+            return Memory(poison(shape, dtype), is_unset=True)
+        return Memory(_zeros(shape, dtype), is_zero=True, is_unset=unset)
+
+    def _scrub(self, spare: Memory) -> None:
+        """It may hold the right answer of an earlier launch, which would pass for a later one's."""
+        if spare not in self._scrubbing:
+            action: Action = _zeroing(spare)
+            if self._tracks_unset:
+                if (form := (spare.data.shape, spare.data.dtype)) not in self._blanks:
+                    self._blanks[form] = self._new(*form, unset=True)
+                action = Copy(self._blanks[form], spare)
+            self._scrubbing[spare] = replace(self.recorder.step(action, self.queue), is_timed=False)
+        self.recorder.add(self._scrubbing[spare])
 
     def give_back(self, memory: Memory) -> None:
         """Called when Python drops an array, which may be in the middle of anything."""
@@ -164,3 +187,12 @@ class Workspace:
                 "An array is freed when no variable or list holds it. Keep fewer, or smaller ones.",
             )
         self._held_bytes += nbytes
+
+
+def _zeros(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """The host holds one element for all, however many arrays a loop makes."""
+    return np.broadcast_to(np.zeros((), dtype), shape)
+
+
+def _zeroing(memory: Memory) -> Fill:
+    return Fill(memory, bytes(math.gcd(memory.data.nbytes, 64)))

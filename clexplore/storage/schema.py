@@ -45,7 +45,7 @@ KEYS: dict[type, str] = {
     timing.Timing: "median_ns interval_ns samples_ns resolution_ns stopped wall_ns cold is_by_host",
     timing.Event: "kind name queued_ns submitted_ns start_ns end_ns nbytes",
     timing.Overheads: "build_ns first_launch_ns upload_ns download_ns",
-    timing.Work: "bytes flops",
+    timing.Work: "bytes flops python_ns",
     trace.Trace: "activities which start_ns end_ns",
     trace.Activity: "kind name queue ndrange nbytes origin",
     Recording: """title wall_ns trace devices findings cautions kept unkept limit_bytes error

@@ -77,7 +77,7 @@ def script(run: Run, data: str | Path | None = None) -> str:
     if run.schedule and run.is_sequence:
         from clexplore.views import sequence_script
 
-        return sequence_script.script(run, run.schedule, data)
+        return sequence_script.script(run, run.schedule.timed, data)
     launch, size, arrays = run.launch, run.launch.ndrange, Arrays()
     arguments = [_argument(parameter, argument, arrays) for parameter, argument in launch.pairs()]
     written = {p.name: a for p, a in launch.pairs() if isinstance(a, Memory) and not p.read_only}

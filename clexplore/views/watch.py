@@ -26,7 +26,7 @@ def _body(watch: Watch) -> Iterator[Block]:
     yield from (Message("warn", caution) for caution in watch.cautions)
     if watch.steps:
         count = wording.count(watch.total_steps, "step")
-        yield Message("note", f"{count}, from a copy of the kernel that writes them down.")
+        yield Message("note", f"{count}, from a separate run that wrote them down.")
 
 
 def happening(step: Step) -> str:

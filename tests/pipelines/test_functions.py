@@ -1,5 +1,6 @@
 """@clexplore.pipeline: device arrays, launches, and what goes wrong."""
 
+import copy
 import _thread
 import threading
 import traceback
@@ -271,3 +272,84 @@ def test_kernels_come_from_cells(notebook):
         "    for _ in range(3): twice[x.size](x)\n    return x"
     )
     assert notebook["eight"](INTS)[1] == 8
+
+
+SMALL = """
+__kernel void scale(__global float *a, float by) { a[get_global_id(0)] *= by; }
+__kernel void twice(__global const float *a, __global float *b) {
+    b[get_global_id(0)] = 2 * a[get_global_id(0)] + V;
+}"""
+EIGHT = np.arange(1, 9, dtype=np.float32)
+
+
+@pytest.fixture(scope="module")
+def small(cpu):
+    names = ("scale", "twice")
+    return [clexplore.Kernel(SMALL, name=name, defines={"V": 0}, device=cpu) for name in names]
+
+
+def test_an_inner_pipelines_numbers_set_macros(small):
+    @clexplore.pipeline
+    def inner(a, V):
+        small[1][8](a, b := clexplore.empty(8))
+        return b
+
+    outer = clexplore.pipeline(lambda a: inner(inner(a, 10), 1))
+    assert outer(EIGHT).tolist() == (4 * EIGHT + 21).tolist()
+
+
+@pytest.mark.parametrize("way_out", ["copy", "get", "conversion", "reuse"])
+def test_poison_is_followed_to_the_result(small, way_out):
+    @clexplore.pipeline
+    def part(a, size):
+        if way_out == "reuse":
+            small[1][8](a, clexplore.empty(8))
+        b = clexplore.empty(8, np.float64 if way_out == "conversion" else np.float32)
+        small[1][size](a, b)
+        return b.copy() if way_out == "copy" else b.get() if way_out == "get" else b
+
+    half, whole = (part.run({"a": EIGHT, "size": n}, poison=True, repeat=1) for n in (4, 8))
+    assert whole.ok and "4 of 8 elements of result were never written" in half.findings[0].message
+
+
+def test_a_dropped_arrays_answer_does_not_pass_for_a_later_one(small):
+    @clexplore.pipeline
+    def halfway(a):
+        small[1][8](a, clexplore.empty(8))
+        small[1][4](a, b := clexplore.empty(8))
+        return b
+
+    run = halfway.run({"a": EIGHT}, expect={"result": 2 * EIGHT}, repeat=1)
+    assert [finding.kind for finding in run.findings] == ["wrong-result"]
+    assert run.trace.column("kind").tolist() == ["kernel", "kernel"]
+    assert not halfway.check({"a": EIGHT}, poison=True, repeat=1).ok
+
+
+def test_no_array_is_stale(small):
+    scale, twice = small
+
+    @clexplore.pipeline
+    def tangle(a):
+        scale[8](converted := clexplore.to_device(np.arange(8.0)), 0)
+        copy.copy(a)
+        scale[8](clexplore.zeros(8), 1)
+        b = clexplore.empty(8)
+        for zeros in (np.full(8, -0.0, np.float32), np.zeros(8, np.float32)):
+            twice[8](zeros, b)
+        return converted, a, b
+
+    run = tangle.run({"a": EIGHT}, repeat=1)
+    assert run.outputs["result"][0].tolist() == [0] * 8
+    assert run.outputs["result"][1].tolist() == EIGHT.tolist()
+    assert run.trace.column("kind").tolist().count("upload") == 4
+
+
+def test_arrays_in_containers_and_results_in_unlike_parts(small):
+    @clexplore.pipeline
+    def each(parts, by):
+        small[0][8](parts[0], by)
+        return parts[0], 3
+
+    args = {"parts": [EIGHT]}
+    assert each.run(args, let={"by": 2}, expect=lambda parts: parts[0][0] == 2, repeat=1).ok
+    assert len(each.sweep(args | {"by": 2}, defines={"V": [0, 1]}, repeat=1).rows) == 2
