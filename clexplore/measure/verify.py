@@ -154,6 +154,9 @@ def _compared(
     atol: float | None,
     evidence: Evidence,
 ) -> _Outcome:
+    if got.dtype.hasobject and got.shape == wanted.shape:
+        apart = [_part_differs(*pair, rtol) for pair in zip(got.flat, wanted.flat, strict=True)]
+        return _Outcome(np.reshape(apart, got.shape) if any(apart) else None, "in every part")
     if got.dtype.names and wanted.dtype.names:
         wrong, is_unsure = np.zeros(got.shape, bool), False
         for field in set(got.dtype.names) & set(wanted.dtype.names):
@@ -196,6 +199,14 @@ def _compared(
     flags = np.zeros(got.size, bool)
     flags[ruling.wrong // 2 if is_complex else ruling.wrong] = True
     return _Outcome(flags.reshape(got.shape), "", largest, ruling.reason)
+
+
+def _part_differs(got: Any, wanted: Any, rtol: float | None) -> bool:
+    """Of a pipeline's result in unlike parts, such as an array and a count."""
+    one, other = np.asarray(got), np.asarray(wanted)
+    if one.shape != other.shape or one.dtype.hasobject:
+        return repr(got) != repr(wanted)
+    return mismatches(one, other, one.dtype, rtol)[0] is not None
 
 
 def _within(got: Array, wanted: Array, rtol: float, atol: float | None) -> _Outcome:
@@ -265,6 +276,11 @@ def _typical(values: Array) -> float:
 
 def _fitted(name: str, expected: Any, got: Array) -> Array:
     option = spell("expect", name=name)
+    if got.dtype.hasobject:
+        raise OptionError(
+            f"{option}: {name} is not one array of numbers.",
+            "Return a dict, and give each of its keys a right value.",
+        )
     try:
         wanted = to_array(expected)
         if (numbers := without_objects(wanted)).dtype.kind != "U":

@@ -1,7 +1,7 @@
 """@clexplore.pipeline: device arrays, launches, and what goes wrong."""
 
-import copy
 import _thread
+import copy
 import threading
 import traceback
 from dataclasses import replace

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from clexplore import ArgumentError, Kernel, KernelFault, OptionError
@@ -109,7 +110,7 @@ def test_the_command_line(cpu, tmp_path, capsys):
 def test_an_array_made_for_each_step_has_one_buffer(cpu):
     source = "__kernel void add(__global int *sum, __global const int *term) { *sum += *term; }"
     term = {"term": lambda step: np.full(1, step, np.int32)}
-    kernel = clexplore.Kernel(source, device=cpu)
+    kernel = Kernel(source, device=cpu)
     run = kernel.run({"sum": np.zeros(1, np.int32)}, 1, let=term, steps=50, repeat=2)
     assert {name: array.tolist() for name, array in run.outputs.items()} == {"sum": [1225]}
     assert len(run.schedule.uses) == 3
