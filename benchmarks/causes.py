@@ -4,15 +4,20 @@ import contextlib
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import right_results
-from common import MATMUL, VADD, in_turns, never_seen, report, seconds, start
+from common import MATMUL, VADD, in_turns, never_seen, report, start
 
 import clexplore
-from clexplore.evaluation import explaining
+from clexplore.engine.protocol import Compile
+from clexplore.engine.session import DeviceSession
+from clexplore.engine.supervisor import Worker
 from clexplore.evaluation.evaluator import Evaluator
 
 HERE = Path(__file__).resolve().parent
@@ -22,24 +27,36 @@ TILES = {"BX": 16, "BY": 16, "WX": 1, "WY": 1, "TK": 16}
 
 
 def searched(action):
-    """The run, the seconds of its search for a cause, and those that went on builds."""
-    explain, attempt = Evaluator.explain, explaining._Search._attempt
-    spent, builds, found = [], [], []
+    """The run, the seconds of its search for a cause, and those of them that went on builds."""
+    explain, request, execute = Evaluator.explain, Worker.request, DeviceSession.execute
+    spent, builds = [], []
+
+    def timed_request(self, message, *arguments, **options):
+        started = time.perf_counter()
+        reply = request(self, message, *arguments, **options)
+        # Builds on other threads overlap, so they get no credit.
+        if isinstance(message, Compile) and threading.current_thread() is threading.main_thread():
+            builds.append(time.perf_counter() - started)
+        return reply
+
+    def timed_execute(self, *arguments, **options):
+        done = execute(self, *arguments, **options)
+        if threading.current_thread() is threading.main_thread():
+            builds.append(max(done.wall_ns - done.kernel_ns, 0) / 1e9)  # PoCL builds at a launch.
+        return done
 
     def timed_explain(self, trial):
-        spent.append(seconds(lambda: found.append(explain(self, trial))))
-        return found.pop()
+        with (
+            patch.object(Worker, "request", timed_request),
+            patch.object(DeviceSession, "execute", timed_execute),
+        ):
+            started = time.perf_counter()
+            trial = explain(self, trial)
+            spent.append(time.perf_counter() - started)
+        return trial
 
-    def timed_attempt(self, *arguments):
-        outcome = attempt(self, *arguments)
-        builds.append(outcome.building_s)
-        return outcome
-
-    Evaluator.explain, explaining._Search._attempt = timed_explain, timed_attempt
-    try:
+    with patch.object(Evaluator, "explain", timed_explain):
         return action(), sum(spent), sum(builds)
-    finally:
-        Evaluator.explain, explaining._Search._attempt = explain, attempt
 
 
 def cases():
