@@ -18,6 +18,7 @@ from clexplore.measure.statistics import (
     summarize,
     unpaired_speedup,
 )
+from clexplore.model import wording
 from clexplore.model.comparison import Comparison, Contender, Gate
 from clexplore.model.device import Device
 from clexplore.model.errors import Error, OptionError
@@ -105,6 +106,8 @@ def compared(
     for side, timing, speedup, like in zip(sides, timings, speedups, alike, strict=True):
         if like.difference:
             speedup = replace(speedup, verdict="unknown", difference=like.difference)
+        elif doubt := _python_doubt(sides[0], side, timings[0].median_ns - timing.median_ns):
+            speedup = replace(speedup, verdict="unknown", doubt=doubt)
         elements = like.amounts[1] if like.amounts else None if like.difference else own_elements
         contenders.append(
             Contender(
@@ -144,6 +147,14 @@ def _check_gate(baseline: _Side, device: Device, cold: bool, difference: str = "
         f"{spell('fail_if_slower')} cannot judge by a baseline {why}.",
         "Save a new baseline on this device, with the same data and sizes.",
     )
+
+
+def _python_doubt(baseline: _Side, side: _Side, gain_ns: float) -> str:
+    quick, slow = (side, baseline) if gain_ns > 0 else (baseline, side)
+    if not quick.work.hides(slow.work, abs(gain_ns)):
+        return ""
+    extra = wording.duration(quick.work.python_ns - slow.work.python_ns)
+    return f"{quick.label} spends {extra} more in Python, which outweighs its gain on the device"
 
 
 def _likenesses(sides: list[_Side]) -> list[Likeness]:

@@ -20,10 +20,14 @@ class Speedup:
     """`unknown` when there are too few samples to tell, or the problems differ."""
     difference: str = ""
     """How the problems differ. The ratio is then only one of times, and no speed-up."""
+    doubt: str = ""
+    """Why the times do not tell which is faster, although the problem is the same."""
 
     def __str__(self) -> str:
         if self.difference:
             return f"no verdict, since the problems differ: {self.difference}"
+        if self.doubt:
+            return f"no verdict, since {self.doubt}"
         if self.verdict == "unknown":
             return f"speed-up {wording.significant(self.ratio)}×, from too few launches to judge"
         low, high = map(wording.significant, self.interval)

@@ -64,7 +64,7 @@ KEYS: dict[type, str] = {
     comparison.Gate: "percent noise_percent passed",
     comparison.Contender: """label device timing speedup ok outputs_agree about_outputs elements
         figures""",
-    comparison.Speedup: "ratio interval verdict difference",
+    comparison.Speedup: "ratio interval verdict difference doubt",
     Footprint: "inputs outputs work_items source strides arguments macros steps",
     Sketch: "name shape size nbytes used span digest before rtol sums magnitudes extremes",
     check.Check: "ndrange faults coverage simulated seconds is_replay checkers outputs",

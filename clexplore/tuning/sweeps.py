@@ -13,7 +13,7 @@ from clexplore.model.errors import OptionError
 from clexplore.model.plan import OPTIONS, Plan
 from clexplore.model.progress import Progress, no_progress
 from clexplore.model.spelling import spell
-from clexplore.model.sweep import Sweep
+from clexplore.model.sweep import Row, Sweep
 from clexplore.planning.resolver import Resolver
 from clexplore.planning.space import Space
 from clexplore.tuning.rerunning import run_row
@@ -67,6 +67,13 @@ def _sweep(
     ]
     untried = space.size - len(rows)
     notes = [*(first.notes if first else ()), *(wording.WARNING + each for each in sweeper.notes)]
+    if outweighed := _outweighed_by_python(rows):
+        rows = [replace(row, tied=True) if n in outweighed else row for n, row in enumerate(rows)]
+        notes.append(
+            f"{wording.WARNING}The quickest row on the device spends longer in Python, which is "
+            f"not timed. That outweighs its lead over {wording.count(len(outweighed), 'row')}, "
+            "so they count as tied."
+        )
     if interrupted:
         notes.append("Interrupted: these are the rows so far, and no array was changed.")
     elif untried and allowance.seconds and len(rows) < (allowance.tries or space.size):
@@ -103,6 +110,19 @@ def _sweep(
         plan=plan,
         in_flags=plan.in_flags,
     )
+
+
+def _outweighed_by_python(rows: list[Row]) -> set[int]:
+    """The places of the rows that lost only by doing on the device what the winner left undone."""
+    winners = sorted((row for row in rows if row.tied), key=lambda row: -row.median_ns)
+    best = {row.group: row for row in winners}
+    return {
+        place
+        for place, row in enumerate(rows)
+        if row.status == "ok" and row.timing and not (row.tied or row.differs or row.skips_work)
+        if (lead := best.get(row.group))
+        and lead.work.hides(row.work, row.median_ns - lead.median_ns)
+    }
 
 
 def _unused_macros(resolver: Resolver, space: Space) -> Iterator[str]:

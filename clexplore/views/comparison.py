@@ -99,6 +99,8 @@ def _cautions(comparison: Comparison) -> Iterator[Block]:
     if comparison.outputs_agree:
         yield Message("good", "The outputs agree.")
     for each in others:
+        if each.speedup and each.speedup.doubt:
+            yield Message("warn", f"There is {each.speedup}.")
         if each.speedup and each.speedup.difference:
             yield Message(
                 "warn",
@@ -141,7 +143,7 @@ def _standing(contender: Contender) -> list[str]:
         return ["", "", "another problem"]
     ratio = f"{wording.significant(speedup.ratio)}×"
     if speedup.verdict == "unknown":
-        return [ratio, "", "too few launches to judge"]
+        return [ratio, "", "no verdict" if speedup.doubt else "too few launches to judge"]
     verdict = speedup.verdict + (", with other outputs" if contender.outputs_agree is False else "")
     return [ratio, "–".join(map(wording.significant, speedup.interval)), verdict]
 

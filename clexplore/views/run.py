@@ -41,7 +41,7 @@ _STOPPED = {
 def report(run: Run) -> Iterator[Block]:
     yield Header(run.kernel_name, f"on {run.device.label}", *verdict(run))
     if run.timing:
-        steps = sequence.stats(run.trace) if run.is_sequence and run.trace else []
+        steps = sequence.stats(run.trace, run.work) if run.is_sequence and run.trace else []
         yield Stats([*time_stats(run, run.timing), *steps, *overhead_stats(run)])
     yield Facts(list(_facts(run)))
     yield from problems(run)

@@ -6,12 +6,13 @@ import numpy as np
 
 from clexplore.model import wording
 from clexplore.model.run import Run
+from clexplore.model.timing import Work
 from clexplore.model.trace import Activity, Trace
 from clexplore.views import trace as trace_view
 from clexplore.views.blocks import Block, Picture, Stat
 
 
-def stats(trace: Trace) -> list[Stat]:
+def stats(trace: Trace, work: Work) -> list[Stat]:
     busy_ns, span_ns = trace.busy_ns(trace.launches), max(trace.span_ns, 1)
     total_ns = sum(total.total_ns for total in trace.kernels.values())
     detail = (
@@ -23,6 +24,8 @@ def stats(trace: Trace) -> list[Stat]:
         shared_ns = sum(each_ns) - trace.busy_ns(np.arange(len(trace)))
         overlap = wording.duration(shared_ns) if shared_ns else "none"
         found.append(Stat("overlap", overlap, f"of {len(queues)} queues"))
+    if work.python_ns:
+        found.append(Stat("its Python", wording.duration(work.python_ns), "not in the time"))
     return found
 
 

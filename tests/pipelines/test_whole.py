@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import time
 
 import numpy as np
 import pytest
@@ -206,3 +207,26 @@ def test_a_check_knows_which_elements_earlier_steps_wrote(cpu):
     assert (finding.kind, finding.step) == ("uninitialized", 2)
     assert "[6]`, which was never set; 2 work-items" in finding.message
     assert check(8).ok and check(6, mend=True).ok
+
+
+def test_work_that_moves_into_python_is_not_called_faster(cpu):
+    bump = Kernel("__kernel void bump(__global int *a) { a[get_global_id(0)]++; }", device=cpu)
+
+    @clexplore.pipeline
+    def count(a, on_device):
+        for _ in range(on_device):
+            bump[8](a)
+        result = a.get() + (200 - on_device)
+        time.sleep(0.002 * (200 - on_device))
+        return result
+
+    honest, lazy = (
+        clexplore.pipeline(lambda a, n=n: count(a.copy(), n)).run({"a": INTS}, repeat=7)
+        for n in (200, 1)
+    )
+    comparison = clexplore.compare(honest, lazy)
+    assert comparison.verdict == "unknown" and "more in Python" in str(comparison)
+    sweep = clexplore.pipeline(lambda a, N: count(a.copy(), N)).sweep(
+        {"a": INTS}, defines={"N": [1, 200]}, repeat=7
+    )
+    assert len(sweep.tied) == 2 and "faster than" not in str(sweep)
