@@ -5,9 +5,11 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import weakref
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -32,6 +34,13 @@ kernel void leave(global int *x, local int *t) {
     t[i] = i; barrier(CLK_LOCAL_MEM_FENCE); x[i] = t[4 - i];
 }
 """
+KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
+
+
+def open_files():
+    if sys.platform == "win32":  # A shared file lasts just as long as its handles.
+        return len(list(Path(tempfile.gettempdir()).glob(f"{shared.file_prefix(os.getpid())}*")))
+    return psutil.Process().num_fds()
 
 
 def launch(device, name, size=1, local=None, args=None, **options):
@@ -51,14 +60,16 @@ def is_spinning(worker):
 
 def test_a_crash_costs_one_restart_and_leaks_nothing(cpu):
     assert still_works(cpu)
-    worker, process = runtimes.shared_worker(cpu.runtime), psutil.Process()
-    first, descriptors = worker.pid, process.num_fds()
+    worker = runtimes.shared_worker(cpu.runtime)
+    first, descriptors = worker.pid, open_files()
     x = np.zeros(8, np.int32)
-    with pytest.raises(KernelFault, match=r"wild crashed \(segmentation fault\)"):
+    with pytest.raises(
+        KernelFault, match=r"wild crashed \((segmentation fault|access violation)\)"
+    ):
         launch(cpu, "wild", args={"x": x})
     assert not x.any() and still_works(cpu)
     assert not psutil.pid_exists(first)
-    assert process.num_fds() <= descriptors
+    assert open_files() <= descriptors
 
 
 def test_an_endless_loop_times_out(cpu):
@@ -72,7 +83,7 @@ def test_an_endless_loop_times_out(cpu):
     [
         (signal.SIGINT, False, Cancelled),
         (signal.SIGABRT, True, KernelFault),
-        (signal.SIGKILL, True, KernelFault),
+        (KILL, True, KernelFault),
     ],
 )
 def test_a_signal_ends_an_endless_loop(cpu, sent, to_worker, error):
@@ -82,11 +93,11 @@ def test_a_signal_ends_an_endless_loop(cpu, sent, to_worker, error):
 
     def send():
         if is_spinning(worker):
-            os.kill(pid if to_worker else os.getpid(), sent)
+            os.kill(pid, sent) if to_worker else signal.raise_signal(sent)
             # LLVM's handler swallows the first SIGABRT, so abort() itself raises it twice.
             if sent == signal.SIGABRT:
                 time.sleep(0.5)
-                with contextlib.suppress(ProcessLookupError):
+                with contextlib.suppress(OSError):
                     os.kill(pid, sent)
 
     threading.Thread(target=send).start()
@@ -99,7 +110,7 @@ def test_a_signal_ends_an_endless_loop(cpu, sent, to_worker, error):
 def test_a_worker_killed_while_idle_is_replaced_unnoticed(cpu):
     assert still_works(cpu)
     worker = runtimes.shared_worker(cpu.runtime)
-    os.kill(worker.pid, signal.SIGKILL)
+    os.kill(worker.pid, KILL)
     assert still_works(cpu)
 
 
@@ -108,7 +119,7 @@ def test_work_that_goes_on_from_a_lost_worker_fails_rather_than_starts_over(cpu)
     with DeviceSession(cpu) as session:
         for carry_on in (lambda: session.execute(bump, fresh=False), lambda: session.collect(bump)):
             session.execute(bump)
-            os.kill(session.worker.pid, signal.SIGKILL)
+            os.kill(session.worker.pid, KILL)
             with pytest.raises(KernelFault, match="killed from outside"):
                 carry_on()
 
@@ -191,18 +202,18 @@ def test_a_transfer_cut_short_leaves_nothing_open(cpu, monkeypatch, transfer):
         raise KeyboardInterrupt
 
     assert still_works(cpu)
-    descriptors = psutil.Process().num_fds()
+    descriptors = open_files()
     target = (shared, "as_bytes") if transfer == "upload" else (protocol, "Download")
     monkeypatch.setattr(*target, interrupt)
     with pytest.raises((KeyboardInterrupt, Cancelled)) as kept:
         launch(cpu, "bump", 8, args={"x": np.ones(8, np.int32)})
     # IPython, too, keeps the last traceback, and so all that its frames hold.
-    assert kept.tb and psutil.Process().num_fds() <= descriptors
+    assert kept.tb and open_files() <= descriptors
 
 
 @pytest.mark.parametrize(("module", "step"), [(weakref, "finalize"), (os, "close")])
 def test_an_interrupt_while_a_shared_file_opens_or_closes_leaks_nothing(monkeypatch, module, step):
-    real, descriptors = getattr(module, step), psutil.Process().num_fds()
+    real, descriptors = getattr(module, step), open_files()
 
     def interrupt_first(*arguments):
         signal.raise_signal(signal.SIGINT)
@@ -212,7 +223,7 @@ def test_an_interrupt_while_a_shared_file_opens_or_closes_leaks_nothing(monkeypa
         patch.setattr(module, step, interrupt_first)
         held = shared.SharedBytes(64)
         held.close()
-    assert psutil.Process().num_fds() <= descriptors
+    assert open_files() <= descriptors
 
 
 def test_an_interrupt_while_a_worker_starts_leaves_no_process(cpu, monkeypatch):
@@ -228,7 +239,7 @@ def test_an_interrupt_while_a_worker_starts_leaves_no_process(cpu, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(Cancelled):
         patch.setattr(subprocess, "Popen", start_and_interrupt)
         launch(cpu, "bump")
-    assert [each.poll() for each in started] == [-signal.SIGKILL]
+    assert [each.poll() for each in started] == [1 if sys.platform == "win32" else -KILL]
     assert still_works(cpu)
 
 
@@ -256,7 +267,7 @@ def test_without_memfd_files_are_used_and_removed(cpu, tmp_path, monkeypatch):
         launch(cpu, "bump")
 
 
-@pytest.mark.parametrize("memfd", [True, False])
+@pytest.mark.parametrize("memfd", sorted({shared.has_memfd(), False}))
 def test_the_worker_dies_with_its_parent_even_inside_an_endless_loop(cpu, tmp_path, memfd):
     script = f"""
 import numpy as np, clexplore
@@ -275,7 +286,7 @@ kernel.run(dict(x=np.ones(8, np.int32)), 1, timeout=200)
         assert bool(list(tmp_path.iterdir())) != memfd
         parent.kill()
     eventually(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
-    assert list(tmp_path.iterdir()) == []
+    eventually(lambda: not list(tmp_path.iterdir()))
 
 
 def test_an_idle_worker_uses_no_processor_time(cpu):
@@ -290,10 +301,10 @@ def test_an_idle_worker_uses_no_processor_time(cpu):
 def test_several_large_arrays_arrive_whole_and_keep_their_guards(device):
     n = 2**21 + 3
     a, b = np.random.default_rng(0).random((2, n), dtype=np.float32)
-    kernel, descriptors = Kernel(VADD, device=device), psutil.Process().num_fds()
+    kernel, descriptors = Kernel(VADD, device=device), open_files()
     run = kernel.run({"a": a, "b": b, "n": n}, n, 64, pad=True, out="c", repeat=1)
     assert np.array_equal(run.outputs["c"], a + b)
-    assert psutil.Process().num_fds() <= descriptors
+    assert open_files() <= descriptors
     with pytest.raises(KernelFault, match=rf"past the end of c: c\[{n}\]"):
         kernel.run({"a": a, "b": b, "n": n + 1}, n, 64, pad=True, out="c", repeat=1)
 

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 from clexplore import Kernel
+from clexplore.analysis import faults
+from clexplore.analysis.faults import on_device
 from clexplore.analysis.inspection import ceilings, clocks
 from clexplore.engine import building, programs
 from clexplore.engine.output import Printed
@@ -18,6 +20,7 @@ from clexplore.model.errors import BuildError
 from clexplore.model.program import Program
 from clexplore.source.includes import split_build_options
 from clexplore.source.rewriting import stamping
+from tests.analysis.check_kernels import FAULTY
 from tests.support import device_of
 
 ONE = "kernel void one(global int *x) { x[get_global_id(0)] = 1; }"
@@ -89,6 +92,35 @@ def test_a_device_without_64_bit_integers_binds_structs_and_is_not_called_checke
     run = kernel.run({"p": {"a": 1, "b": 2}}, 1, out="x", repeat=1, checker="device")
     assert run.outputs["x"] == [3]
     assert "64-bit integers" in str(run)
+
+
+def like_apples(device):
+    """Of a family that the checker was never tested on, and without 64-bit atomics."""
+    extensions = tuple(each for each in device.extensions if "int64" not in each)
+    return replace(
+        device, family="apple" if device.kind == "cpu" else "nvidia", extensions=extensions
+    )
+
+
+@pytest.mark.parametrize("name", ["sum of groups", "reduction"])
+@pytest.mark.parametrize("place", ["intel", "gpu"])
+def test_races_are_found_without_64_bit_atomics(place, name):
+    device, case = like_apples(device_of(place)), FAULTY["data-race"][name]
+    found = faults.check(case.launch(device), 120, "device")
+    assert [(each.kind, each.line) for each in found.findings] == [("data-race", case.line)]
+    mended = faults.check(case.launch(device, mended=True), 120, "device")
+    # A lock's holder may lose its core for longer than the others wait.
+    assert not mended.findings and (mended.is_complete or "32-bit" in mended.coverage[1].limit)
+
+
+def test_a_driver_that_misses_a_planted_race_never_calls_a_kernel_clean(monkeypatch):
+    device = replace(device_of("intel"), family="other")
+    assert Kernel(ONE, device=device).check({}, 4, out="x", checker="device").check.is_complete
+    on_device._finds_a_planted_race.cache_clear()
+    monkeypatch.setattr(on_device, "_PLANTED", ONE.replace("get_global_id(0)] = 1", "0]"))
+    run = Kernel(ONE, device=device).check({}, 4, out="x", checker="device")
+    on_device._finds_a_planted_race.cache_clear()
+    assert not run.check.is_complete and "planted" in str(run)
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int16])

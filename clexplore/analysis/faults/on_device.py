@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -15,12 +16,15 @@ from clexplore.analysis.faults.from_device import Log
 from clexplore.analysis.faults.locating import Locator
 from clexplore.analysis.faults.passes import Pass, Shadows, Written
 from clexplore.analysis.instrumented import Copy, zeros
+from clexplore.engine import programs
 from clexplore.engine.session import DeviceSession
 from clexplore.model import wording
 from clexplore.model.check import Check, Coverage, Fault
+from clexplore.model.device import Device
 from clexplore.model.errors import Error, KernelTimeout
 from clexplore.model.launch import Argument, Launch, Memory
-from clexplore.model.ndrange import Shape
+from clexplore.model.ndrange import NDRange, Shape
+from clexplore.model.program import Program
 from clexplore.model.spelling import spell
 from clexplore.source.instrumenting import guards
 from clexplore.source.instrumenting.guards import Guarded, Header, Kind
@@ -36,6 +40,8 @@ _GROUPS_FOR_EACH_UNIT = {"gpu": 32}
 _FOR_EXACT_COUNTS_S = 2.0
 _FIRST_WITH_MATCH = (7, 0)
 """NVIDIA's compute capability that brought the `match` instruction."""
+_TESTED_FAMILIES = ("nvidia", "pocl", "intel", "oclgrind")
+_PLANTED = "__kernel void planted(__global int *x) { if (get_local_id(0) == 0) x[0] += 1; }"
 _GAPS_NAMED, _GROUPS_DRAWN = 4, 4096
 # Without `_explicit`, a C11 atomic has the strictest order.
 _ORDERS = re.compile(
@@ -77,6 +83,11 @@ def check(
     try:
         with DeviceSession(launch.device) as session:
             found = _Check(launch, session, budget_s, first_piece_s, written).run(compares)
+        if not found.found_fault and not _finds_a_planted_race(launch.device):
+            missed = "this driver's build of the checker misses a race that was planted as a test"
+            bounds, *rest = found.coverage
+            doubted = (Coverage(each.subject, 0, missed) for each in rest)
+            found = replace(found, coverage=(bounds, *doubted))
     except Unsupported as why:
         what = instrumented.described(launch, why.what, why.line)
         found = _nothing(launch, f"the checker cannot instrument {what}.")
@@ -90,6 +101,21 @@ def check(
     return replace(found, seconds=time.monotonic() - started, checkers=("device",))
 
 
+@cache
+def _finds_a_planted_race(device: Device) -> bool:
+    """Rusticl 22.3 miscompiles the copy where whole vectors of work-items skip a branch."""
+    if device.family in _TESTED_FAMILIES:
+        return True
+    program = Program(_PLANTED)
+    (signature,) = programs.build(device, program).signatures
+    width = min(signature.max_group_size, 64)
+    launch = Launch(
+        device, program, signature, NDRange.of((4 * width,), (width,)), (zeros(1, np.int32),)
+    )
+    with DeviceSession(device) as session:
+        return _Check(launch, session, 10, 10, None).run(compares=False).found_fault
+
+
 def _nothing(launch: Launch, reason: str) -> Check:
     fault = not_checked(f"Nothing was checked: {reason}", "This says nothing of the kernel itself.")
     subjects = (explaining.BOUNDS, explaining.RACES, UNSET)
@@ -101,15 +127,13 @@ def shadowed_copy(launch: Launch) -> tuple[Copy, str]:
     unit, flow = instrumented.analysed(launch)
     buffers = {m: [p.name for p in bound] for m, bound in launch.memories().items() if not m.image}
     unset = [name for memory, names in buffers.items() if memory.is_unset for name in names]
-    limit = "the device has no 64-bit atomics"
-    if "cl_khr_int64_base_atomics" in launch.device.extensions:
-        limit = "the launch has too many work-items"
-        if launch.ndrange.work_items <= 2**32:
-            has_warps = (launch.device.compute_capability or (0, 0)) >= _FIRST_WITH_MATCH
-            shared = list(buffers.values())
-            rewriter = Shadowed(unit, flow, launch.ndrange, shared, unset, has_warps)
-            return Copy(launch, rewriter), ""
-    return Copy(launch, Guarded(unit, flow, launch.ndrange)), limit
+    if launch.ndrange.work_items > 2**32:
+        guarded = Guarded(unit, flow, launch.ndrange)
+        return Copy(launch, guarded), "the launch has too many work-items"
+    has_warps = (launch.device.compute_capability or (0, 0)) >= _FIRST_WITH_MATCH
+    locks = "cl_khr_int64_base_atomics" not in launch.device.extensions
+    rewriter = Shadowed(unit, flow, launch.ndrange, list(buffers.values()), unset, has_warps, locks)
+    return Copy(launch, rewriter), ""
 
 
 class _Check:
@@ -132,7 +156,7 @@ class _Check:
         self._locator = Locator(launch, rewriter.unit.program)
         self._log, self._records = Log(self._locator, rewriter), Records.of(rewriter, self._total)
         self._shadows = Shadows(launch, rewriter, written, limit)
-        self._counts = self._records.counts.data
+        self._counts, self._gave_up = self._records.counts.data, False
 
     def run(self, compares: bool) -> Check:
         done: list[list[range]] = []
@@ -163,6 +187,7 @@ class _Check:
             self._session.keep_only(launch.memories())
         spent_s = self._session.execute(launch, fresh=fresh).wall_ns / 1e9
         self._counts = self._copy.download(self._session, self._records.counts)
+        self._gave_up |= bool(self._counts[Header.GAVE_UP])
         if self._counts[Header.LOGGED]:
             self._log.read(self._counts, self._copy.download(self._session, self._records.log))
         return spent_s
@@ -201,6 +226,10 @@ class _Check:
             row = number // self._copy.groups_in_row
             self._execute(last, range(row, row + 1), True, self._budget_s)
             sightings = self._log.sightings()
+        if self._gave_up:
+            self._shadows.limit = "too many work-items use one element for 32-bit atomics"
+            # The access that was left out may have been the one that set it.
+            sightings = [s for s in sightings if s.kind != "unset"]
         if self._counts[Header.MANY_BARRIERS]:
             self._shadows.limit = "a work-item passes more barriers than the checker can count"
             sightings = [s for s in sightings if s.kind != "race" or s.is_between_groups]

@@ -24,7 +24,7 @@ Kind = IntEnum(
     "OUTSIDE INDEX MISALIGNED IMAGE DIVISION RACE UNSET DIVERGENCE DISAGREEMENT UNWAITED PARTIAL",
     start=0,
 )
-Header = IntEnum("Header", "LOGGED EXCUSED LOCAL_LEFT MANY_BARRIERS", start=0)
+Header = IntEnum("Header", "LOGGED EXCUSED LOCAL_LEFT MANY_BARRIERS GAVE_UP", start=0)
 """The counts before those of each site and kind."""
 
 _IMAGE_CALL = re.compile(r"(read|write)_image(f|i|ui|h)")

@@ -9,10 +9,12 @@
 //
 // A read just before an atomic that tests the value again has no kind, so only writes clash with it.
 
+#if !$LOCKS
 #pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+#endif
 
 enum { $READ = 1, $WRITE = 2, $ATOMIC = 4, $NOW = 7, $MANY = 8, $EVER = 0x70, $GROUPS = 0x80 };
-enum { $SET = 0x100, $CLASHES = $MANY };
+enum { $SET = 0x100, $LOCKED = 0x200, $CLASHES = $MANY };
 enum { $KEEPS, $SETS, $CLEARS };
 
 #define $MASK(first, end) ((1UL << (end)) - (1UL << (first)))
@@ -63,6 +65,30 @@ $INLINE ulong $verdict(volatile __global uint *counts, ulong old, ulong mine) {
     return clashes ? quiet | $CLASHES | seen : quiet;
 }
 
+#if $LOCKS
+// Without 64-bit atomics, a bit of the word's low half locks it. A GPU may never run the holder
+// while its neighbours wait, so the wait has an end, and the check is then not complete.
+#define $UPDATE_IN(space, name) \
+    $APART ulong name(volatile __global uint *counts, volatile space ulong *cell, ulong old, \
+                      ulong mine, uint sets) { \
+        volatile space uint *halves = (volatile space uint *)cell; \
+        uint is_done = 0; \
+        for (uint tries = 0; tries < 20000 && !is_done; tries++) { \
+            uint low = atomic_or(halves, $LOCKED); \
+            if (!(low & $LOCKED)) { \
+                mem_fence(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE); \
+                old = upsample(atomic_or(halves + 1, 0), low); \
+                ulong next = $next(old, mine, sets); \
+                atomic_xchg(halves + 1, (uint)(next >> 32)); \
+                mem_fence(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE); \
+                is_done = atomic_xchg(halves, (uint)next) & $LOCKED; \
+            } \
+        } \
+        if (is_done) return $verdict(counts, old, mine); \
+        counts[$GAVE_UP] = 1; \
+        return $SET; \
+    }
+#else
 // No work-item waits for another here: an exchange only fails when someone else's succeeded.
 #define $UPDATE_IN(space, name) \
     $APART ulong name(volatile __global uint *counts, volatile space ulong *cell, ulong old, \
@@ -74,12 +100,16 @@ $INLINE ulong $verdict(volatile __global uint *counts, ulong old, ulong mine) {
             old = seen; \
         } \
     }
+#endif
 $UPDATE_IN(__global, $update_global)
 $UPDATE_IN(__local, $update_local)
 
 // The first read of a local cell since a barrier, which most slow accesses are. A warp's readers
 // of one cell would each wait their turn to exchange it, so one of them stands for all.
 $INLINE ulong $read_anew($CONTEXT, uint cell, ulong old, ulong mine) {
+#if $LOCKS
+    return $update_local($context->counts, $context->local_shadow + cell, old, mine, $KEEPS);
+#else
 #if $WARPS && !$SUB_GROUPS
     uint active, peers, earlier;
     __asm__ volatile("activemask.b32 %0;" : "=r"(active));
@@ -91,6 +121,7 @@ $INLINE ulong $read_anew($CONTEXT, uint cell, ulong old, ulong mine) {
     volatile __local ulong *word = $context->local_shadow + cell;
     ulong seen = atom_cmpxchg(word, old, (old & ($EVER | $SET | $VALUE_MASK)) | $READ << 4 | mine);
     return seen == old ? old & $SET : $update_local($context->counts, word, seen, mine, $KEEPS);
+#endif
 }
 
 $INLINE void $pass_in_sub_group($CONTEXT, uint flags) {
@@ -144,7 +175,8 @@ $INLINE bool $touch($CONTEXT, uint site, $Array array, ulong address, ulong size
         if (is_local) {
             if (cell >= $context->local_cells) continue;
             old = $context->local_shadow[cell];
-            if (is_passive && (old & ($NOW | $MANY | $EPOCH_MASK)) ==
+            // Under locks, the two halves of `old` may be of different moments.
+            if (!$LOCKS && is_passive && (old & ($NOW | $MANY | $EPOCH_MASK)) ==
                                   ((mine & ($NOW | $EPOCH_MASK)) | $MANY)) old &= $SET;
             else if (kinds == $READ && !is_group && ((old ^ mine) & $EPOCH_MASK))
                 old = $read_anew($context, cell, old, mine);

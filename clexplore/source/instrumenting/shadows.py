@@ -55,6 +55,7 @@ class Shadowed(Guarded):
     """`shared` has the names of the arguments behind each buffer, and `unset` those of some.
 
     `has_warps` says that the device takes the PTX by which a warp's work-items compare notes.
+    `locks` that it has no 64-bit atomics.
     """
 
     runtime = (*Guarded.runtime, "shadows.cl")
@@ -67,9 +68,11 @@ class Shadowed(Guarded):
         shared: Sequence[Collection[str]],
         unset: Collection[str],
         has_warps: bool = False,
+        locks: bool = False,
     ) -> None:
         super().__init__(unit, flow, ndrange)
         self._shared, self._unset, self._has_warps = shared, unset, has_warps
+        self._locks = locks
         self._who_bits = max(math.prod(ndrange.num_groups or ()).bit_length() + self.item_bits, 23)
         self._grains: dict[Variable, int] = {}
         self._written: set[Variable] = set()
@@ -89,9 +92,10 @@ class Shadowed(Guarded):
 
     @property
     def layout(self) -> Layout:
-        value, who = _SITE_AT + len(self.sites).bit_length(), 64 - self._who_bits
+        site = _SITE_AT + self._locks
+        value, who = site + len(self.sites).bit_length(), 64 - self._who_bits
         has_epochs = self.has_sub_groups or self.flow.synchronises(self.unit.kernel.body)
-        return Layout(_SITE_AT, value, min(value + (8 if has_epochs else 16), who), who)
+        return Layout(site, value, min(value + (8 if has_epochs else 16), who), who)
 
     def grain(self, names: Collection[str]) -> int:
         """The bytes of a buffer that share a cell; 0 if it needs no shadow."""
@@ -115,6 +119,7 @@ class Shadowed(Guarded):
             "VALUE_AT": layout.value,
             "EPOCH_AT": layout.epoch,
             "WHO_AT": layout.who,
+            "LOCKS": int(self._locks),
             "WARPS": int(self._has_warps),
             "SUB_GROUPS": int(self.has_sub_groups),
         }
