@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from clexplore.engine.discovery import Selector
 from clexplore.evaluation.evaluator import exclusive
@@ -169,6 +169,13 @@ class Kernel(Presentable):
     def __getitem__(self, sizes: Any) -> Sized:
         """In a pipeline, `kernel[global_size, local_size](...)` launches."""
         return Sized(self._plan, sizes)
+
+    def __call__(self, *_: Any, **__: Any) -> NoReturn:
+        raise OptionError(
+            f"{self.name} needs its sizes to be launched.",
+            f"In a pipeline, write {self.name}[global_size, local_size](...). "
+            f"Anywhere else, write {self.name}.run(args, global_size, local_size).",
+        )
 
     # Or Python would iterate by way of __getitem__, for ever.
     __iter__ = None

@@ -5,7 +5,7 @@ from dataclasses import replace
 from clexplore.engine import programs, runtimes
 from clexplore.model import wording
 from clexplore.model.schedule import Schedule
-from clexplore.source.outline import outline
+from clexplore.source.outline import may_have_lasting_variables, outline
 
 
 def variables(schedule: Schedule) -> list[str]:
@@ -14,7 +14,7 @@ def variables(schedule: Schedule) -> list[str]:
     for launch in schedule.kernels:
         program, kernel = launch.program, launch.signature.name
         # Knowing which #if branches count costs a build, so that comes second.
-        if outline(program).lasting_variables(kernel):
+        if may_have_lasting_variables(program) and outline(program).lasting_variables(kernel):
             live = replace(program, text=programs.live_text(launch.device, program))
             names += outline(live).lasting_variables(kernel)
     return list(dict.fromkeys(names))

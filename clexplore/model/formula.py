@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from clexplore.model.errors import OptionError
+from clexplore.model.presentable import Presentable
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +67,7 @@ def operands(condition: Formula) -> list[Formula]:
 
 def from_function(value: Any, option: str) -> Any:
     """A function becomes a formula of its parameters' names; anything else stays as it is."""
-    if isinstance(value, Formula | type) or not callable(value):
+    if isinstance(value, Formula | type | Presentable) or not callable(value):
         return value
     parameters = inspect.signature(value).parameters
 

@@ -6,12 +6,12 @@ It reads tokens and needs no parser, so it is cheap enough for every program.
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from clexplore.model.program import Program
 from clexplore.source import macros
-from clexplore.source.cleaning import blank
+from clexplore.source.cleaning import blank, plain_lines, without_comments
 from clexplore.source.macros import Token
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
@@ -19,6 +19,8 @@ _NEVER_CHANGE = {"typedef", "constant", "__constant", "sampler_t", "extern"}
 _ATTRIBUTES = ("__attribute__", "__attribute")
 # Tables are most of any large source, and hold no names.
 _NUMBERS = re.compile(r"(?<=,)(?:\s*-?\.?\d[\w.+-]*\s*,){8,}")
+_STATIC = re.compile(r"\bstatic\b(?!\s+inline\b)")
+_DIRECTIVE_OR_BRACE = re.compile(r"(^[ \t]*#(?:\\\n|[^\n])*|[{}])", re.MULTILINE)
 
 _Piece = tuple[Token, Sequence[Token]]
 """A token; for an opening bracket, with all that it encloses."""
@@ -42,7 +44,7 @@ class Outline:
 
     def __init__(self, program: Program) -> None:
         self._bodies: dict[str, list[Sequence[Token]]] = {}
-        self._variables: list[str] = []
+        self.variables: list[str] = []
         text = _NUMBERS.sub(blank, program.text)
         try:
             self._read(macros.expand(text, program.options))
@@ -60,7 +62,7 @@ class Outline:
                 self._bodies.setdefault(statement[-2:][0], []).append(inside)
                 statement = []
             elif token.text == ";":
-                self._variables += _changeable(statement)
+                self.variables += _changeable(statement)
                 statement = []
             elif token.text == "(" and statement and statement[-1] in _ATTRIBUTES:
                 statement.pop()
@@ -86,7 +88,7 @@ class Outline:
     def lasting_variables(self, kernel: str) -> list[str]:
         """The program-scope and static variables that the kernel may change."""
         words = self.words(kernel)
-        names = [name for name in self._variables if name in words]
+        names = [name for name in self.variables if name in words]
         for function in self._reached(kernel):
             for body in self._bodies[function] if "static" in self._words[function] else ():
                 texts = [token.text for token in body]
@@ -118,6 +120,28 @@ class Outline:
 
 
 outline = lru_cache(maxsize=16)(Outline)
+
+
+def may_have_lasting_variables(program: Program) -> bool:
+    """Leaves the functions' bodies out, since a sweep would expand them for every program."""
+    if _STATIC.search(" ".join([program.text, *program.options])):
+        return True
+    return bool(outline(replace(program, text=_hollowed(program.text))).variables)
+
+
+@lru_cache(maxsize=16)
+def _hollowed(text: str) -> str:
+    """With only the directives left between braces."""
+    kept, depth = [], 0
+    for piece in _DIRECTIVE_OR_BRACE.split(without_comments(plain_lines(text))):
+        is_directive = piece.lstrip().startswith("#")
+        if is_directive and piece.count("{") != piece.count("}"):
+            return text
+        depth -= piece == "}"
+        if depth <= 0 or is_directive:
+            kept.append(f"\n{piece}\n" if is_directive else piece)
+        depth += piece == "{"
+    return "".join(kept)
 
 
 def _pieces(tokens: Sequence[Token]) -> Iterator[_Piece]:

@@ -17,7 +17,7 @@ from clexplore.model.point import Point
 from clexplore.model.run import Run
 from clexplore.model.schedule import Schedule
 from clexplore.model.sweep import Row
-from clexplore.model.timing import Timing
+from clexplore.model.timing import StopReason, Timing
 from clexplore.planning.resolver import Configuration
 from clexplore.tuning.agreement import Agreement
 
@@ -66,13 +66,17 @@ class Field:
         has_lost = self.device.kind == "gpu" and self._is_far(
             execution.kernel_ns, self._quickest_ns
         )
-        if not self._repeat and not has_lost:
-            try:
+        stopped: StopReason = "budget"
+        try:
+            if self._repeat and has_lost:  # No drift could close its gap, so it takes no turns.
+                pairs = self._evaluator.sample(schedule, self._repeat, self._cold)
+                stopped = "repeat"
+            elif not self._repeat and not has_lost:
                 pairs = [min(pairs + self._evaluator.sample(schedule, 1, self._cold))]
-            except Error as error:
-                return Trial(trial.point, trial.params, error.extend()).row()
-        self._quickest_ns = min(self._quickest_ns, pairs[0][0])
-        return replace(trial, timing=summarize(pairs, self.device, "budget", self._cold)).row()
+        except Error as error:
+            return Trial(trial.point, trial.params, error.extend()).row()
+        self._quickest_ns = min(self._quickest_ns, min(pairs)[0])
+        return replace(trial, timing=summarize(pairs, self.device, stopped, self._cold)).row()
 
     def _load(self, configuration: Configuration) -> Trial:
         point, trial = configuration.point, self._evaluator.evaluate(configuration)
@@ -156,10 +160,12 @@ class Field:
             is_outvoted = self._agreement.is_outvoted(point)
             if not is_outvoted:
                 best_ns = min(best_ns, self._quickest(point))
-            is_owed = len(right) <= _SMALL_FIELD or (self._repeat and point in self._seen)
+            timing = self._rows[point].timing
+            lacks_launches = self._repeat and timing and timing.stopped != "repeat"
+            is_owed = len(right) <= _SMALL_FIELD or (lacks_launches and point in self._seen)
             if is_owed or not (is_outvoted or self._is_far(self._quickest(point), best_ns)):
                 near.append(point)
-            elif (timing := self._rows[point].timing) and timing.stopped == "budget":
+            elif timing and timing.stopped == "budget":
                 self._retime(point, replace(timing, stopped="dropped"))
         return sorted(near, key=self._agreement.is_outvoted)
 

@@ -23,8 +23,8 @@ from clexplore.model.program import Program
 from clexplore.planning.resolver import Configuration
 
 _PROGRAMS_FOR_EACH_HELPER = 5
-# NVIDIA makes contexts one at a time, so more helpers than this start too late to help.
-_MOST_HELPERS = 11
+# More would build faster than one process can launch and verify.
+_MOST_HELPERS = 15
 # A helper needs one queue at most, and NVIDIA makes such a context in a third of the time.
 _HELPER_SETTINGS = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 # PoCL compiles one variant for grids narrower than this in every dimension, and another above.
@@ -42,6 +42,8 @@ def helper_count(device: Device, program_count: int) -> int:
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     if device.kind == "cpu":
         cores = min(cores, device.compute_units)
+    elif cores > 4:
+        cores -= 1  # For this process and the main worker, which go on meanwhile.
     by_memory = device.global_mem_bytes // (2**31 if device.kind == "gpu" else 2**29)
     count = min(cores, by_memory, program_count // _PROGRAMS_FOR_EACH_HELPER, _MOST_HELPERS)
     return count if count > 1 and not device.is_simulator else 0

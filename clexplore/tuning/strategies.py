@@ -6,9 +6,11 @@ Points go by their numbers in the space.
 import math
 import numbers
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from clexplore.model.point import Point
 from clexplore.model.types import Array
@@ -21,6 +23,8 @@ _LEADERS, _RANDOM_CANDIDATES, _MUTANTS = 5, 300, 400
 _MOST_CATEGORIES = 16
 _DARING = 1.0
 _USUAL_GROUP_SIZE = 256
+
+_libraries = cache(ThreadpoolController)
 
 
 class Strategy:
@@ -104,13 +108,18 @@ class Modelled(AtRandom):
             return [first, *super()._pick(count - 1)]
         if len(self._logs) < _AT_RANDOM_FIRST or len(set(self._logs.values())) < 2:
             return super()._pick(count)
+        # The matrices are small, and the cores are busy compiling: threads would only wait.
+        with _libraries().limit(limits=1):
+            self._given.update(picked := self._promising(count))
+        return [*picked, *super()._pick(count - len(picked))]
+
+    def _promising(self, count: int) -> list[int]:
         ranked = sorted(self._logs, key=self._logs.__getitem__)
         self._fit(ranked)
         candidates, digits = self._candidates(self._digits_of(ranked[: 4 * _LEADERS]), count)
         under_way = self._digits_of(sorted(self._given - self._logs.keys())[:_MOST_TO_LEARN_FROM])
         chosen = self._surrogate.choose(self._rows(digits), self._rows(under_way), count, _DARING)
-        self._given.update(picked := candidates[chosen].tolist())
-        return [*picked, *super()._pick(count - len(picked))]
+        return list(candidates[chosen].tolist())
 
     def _first(self) -> int:
         """With time for only one, a usual group size is the best guess."""
