@@ -71,7 +71,8 @@ def counting(device):
         return space.size
 
     resolver = resolver_of(GEMM, device)
-    assert (size := ours(resolver)) == theirs()
+    size = ours(resolver)
+    assert size == theirs()
     own_s, their_s = in_turns([lambda: seconds(lambda: ours(resolver)), lambda: seconds(theirs)], 3)
     what = f"counting the GEMM's {size:,} points and sampling 1,000"
     report(what, f"{own_s:.3f} against {their_s:.3f} s", "no slower", own_s <= their_s)
