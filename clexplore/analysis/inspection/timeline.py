@@ -33,9 +33,9 @@ from clexplore.source.rewriting import stamping
 
 MOST_GROUPS = 2**22
 _TRACES, _SLOW_NS = 3, 1e9
-_ROUNDS, _COMPARING_S = 25, 0.6
+_ROUNDS, _COMPARING_S, _IN_DOUBT_S = 25, 0.6, 5.0
 _SLIGHT_OVERHEAD = {"gpu": 0.02}
-_NEAR, _UNLIKE = 0.1, 0.25
+_NEAR, _UNLIKE, _CLOCKS_OWN_NS = 0.1, 0.25, 50_000
 
 
 def measure(subject: Subject) -> Timeline:
@@ -58,7 +58,7 @@ def measure(subject: Subject) -> Timeline:
     try:
         with DeviceSession(device) as session:
             overhead, interval, traced = _closest(session, launch, clock, stamps)
-            if device.family == "pocl" and _is_unlike(overhead, interval):
+            if device.family == "pocl" and _is_unlike(session, launch, overhead, interval):
                 raise Unavailable(
                     "PoCL compiles this kernel differently once it reads a clock: the traced "
                     f"launch took {1 + overhead:.2g} times as long as the plain one, so its "
@@ -89,10 +89,15 @@ def measure(subject: Subject) -> Timeline:
     return replace(timeline, straggler=lanes.straggler(best_ns, unit, timeline.resident, shape))
 
 
-def _is_unlike(overhead: float, interval: tuple[float, float] | None) -> bool:
-    """Beyond what noise explains."""
+def _is_unlike(
+    session: DeviceSession, plain: Launch, overhead: float, interval: tuple[float, float] | None
+) -> bool:
+    """Beyond what noise explains, and what reading the clock costs in a tiny launch."""
     low, high = interval or (overhead, overhead)
-    return low > _UNLIKE or high < -_UNLIKE
+    if low <= _UNLIKE and high >= -_UNLIKE:
+        return False
+    plain_ns = min(event_ns for event_ns, _ in session.sample(plain, 9, 0.1))
+    return abs(overhead) * plain_ns >= _CLOCKS_OWN_NS
 
 
 def _styles(launch: Launch) -> list[stamping.Style]:
@@ -174,12 +179,15 @@ def _overhead(
 ) -> tuple[float, tuple[float, float] | None]:
     """From launches taken in turns."""
     times: dict[Launch, list[int]] = {traced: [], plain: []}
-    stop_at = time.monotonic() + _COMPARING_S
+    started = time.monotonic()
     for _ in range(_ROUNDS):
         for launch, taken in times.items():
             # The second of two launches finds the caches as its own kernel leaves them.
             taken.append(session.sample(launch, 2, 0.02)[-1][0])
-        if time.monotonic() > stop_at:
+        # A few launches that differ may be noise, which must not get the view refused.
+        differs = abs(min(times[traced]) / max(min(times[plain]), 1) - 1) > _NEAR
+        is_doubtful = differs and len(times[plain]) < FEWEST_FOR_INTERVAL
+        if time.monotonic() - started > (_IN_DOUBT_S if is_doubtful else _COMPARING_S):
             break
     slowdown = paired_speedup(times[traced], times[plain], 0)
     low, high = slowdown.interval

@@ -57,6 +57,7 @@ def test_a_trace_far_from_the_plain_time_carries_a_warning(lopsided, overhead, w
 )
 def test_pocl_gives_no_figures_from_a_copy_that_runs_differently(monkeypatch, measured, is_refused):
     monkeypatch.setattr(timeline, "_overhead", lambda *_: measured)
+    monkeypatch.setattr(timeline, "_CLOCKS_OWN_NS", 0)
     run = vadd(device_of("pocl"), 256, inspect="timeline")
     assert ("would mislead" in run.timeline.unavailable) == is_refused
     assert ("idle tail" in str(run)) != is_refused
