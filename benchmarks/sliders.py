@@ -143,7 +143,8 @@ class Page:
         self.call("untilIdle", cell)
 
     def printed(self, place):
-        return float(self.lab.cell(place).locator(".jp-OutputArea-output").first.inner_text())
+        output = self.lab.cell(place).locator(".jp-OutputArea-output").first
+        return float(output.inner_text().split()[0])
 
     def move(self, cell, key):
         """From rest, and back to rest."""
@@ -207,6 +208,7 @@ def filling(page):
         page.run("ours")
         for key in keys:
             page.call("untilFilling", "ours")
+            page.lab.page.wait_for_timeout(40)
             busy.append(page.call("timeMove", "ours", key))
             page.lab.page.wait_for_timeout(150)
         for found, wait in zip(cells, ("untilFilling", "untilIdle"), strict=True):
