@@ -2,6 +2,7 @@
 // marking a panel as out of date at once, also while the kernel is busy with a cell.
 
 const STILL_AFTER_MS = 400;
+const DIM_AFTER_MS = 80;
 const HASTEN_MS = 100;
 const RESIZE_AFTER_MS = 100;
 
@@ -21,7 +22,13 @@ function markStalePanels(root, current) {
   const step = root.querySelector(".clx-scrubber .widget-readout")?.textContent.replace(/\D/g, "");
   for (const panel of root.querySelectorAll("[data-choice]")) {
     const isOtherStep = Boolean(panel.dataset.step) && panel.dataset.step !== step;
-    panel.classList.toggle("clx-stale", panel.dataset.choice !== current || isOtherStep);
+    const isStale = panel.dataset.choice !== current || isOtherStep;
+    if (isStale === panel.classList.contains("clx-stale")) continue;
+    panel.classList.toggle("clx-stale", isStale);
+    panel.classList.remove("clx-dimmed");
+    // Most moves are answered sooner, and dimming would cost them a flicker and a repaint.
+    const dim = () => panel.classList.toggle("clx-dimmed", panel.classList.contains("clx-stale"));
+    if (isStale) setTimeout(dim, DIM_AFTER_MS);
   }
 }
 

@@ -77,12 +77,12 @@ class Jobs:
         with self._state:
             return self._state.wait_for(is_done, timeout)
 
-    def give_way(self) -> None:
-        """Returns once no chore uses the processor or a device."""
+    def give_way(self, timeout: float = _LONGEST_TO_GIVE_WAY_S) -> None:
+        """Returns once no chore uses the processor or a device, or after `timeout`."""
         with self._state:
             if self._is_at_chore:
                 self._cancel.set()
-                self._state.wait_for(lambda: not self._is_at_chore, _LONGEST_TO_GIVE_WAY_S)
+                self._state.wait_for(lambda: not self._is_at_chore, timeout)
 
     def resume(self) -> None:
         with self._state:

@@ -13,7 +13,9 @@ from clexplore.views import render
 from clexplore.views.blocks import Block, Message, Row
 
 _PANEL = Markup('<div class="clx-panel" data-choice="{}" data-step="{}">{}</div>')
-_STALE = Markup('<div class="clx-panel clx-stale"><span class="clx-flag">measuring…</span>{}</div>')
+_STALE = Markup(
+    '<div class="clx-panel clx-stale clx-dimmed"><span class="clx-flag">measuring…</span>{}</div>'
+)
 _WIDTH, _NARROWEST, _WIDEST = 440, 340, 640
 _STOPPED = "Stopped. Move a control, or press Fill in, to go on."
 

@@ -150,6 +150,7 @@ class Explorer:
 
     def _moved(self, moves: Moves) -> None:
         """When this returns, each panel is the new choice's own, or is marked as being measured."""
+        self._jobs.give_way(timeout=0)
         with self._reporting():
             with self._lock:
                 for key, value in moves.items():
@@ -284,7 +285,8 @@ class Explorer:
                     self._offer_devices()
         finally:
             self._say(None)
-            self._paint()
+            if not is_cancelled():  # Else something waits for this to end.
+                self._paint()
 
     def _play(self) -> None:
         with self._lock:

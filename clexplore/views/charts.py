@@ -34,6 +34,11 @@ class Mark:
     """For the explorer's script: where a click on it puts the controls."""
 
     @property
+    def prominence(self) -> tuple[bool, bool]:
+        """The higher is drawn over the lower."""
+        return self.is_current, self.is_leader
+
+    @property
     def target(self) -> dict[str, Any]:
         """The attributes of the shape that takes the pointer."""
         return {"tip": self.tip, **({"data_move": self.move} if self.move else {})}
@@ -88,7 +93,7 @@ class Curves:
                 if m.timing
             ]
             plot.polyline(line, colour, stroke_width=1.5, opacity=0.7)
-            for x, mark in sorted(marks.items(), key=lambda pair: pair[1].is_current):
+            for x, mark in sorted(marks.items(), key=lambda pair: pair[1].prominence):
                 _draw_mark(plot, plot.x(x), mark, colour, is_dense=len(marks) > _ROOMY_MARKS)
             _draw_bands(plot, marks)
         everything = [mark for marks in self.series.values() for mark in marks.values()]
@@ -109,11 +114,13 @@ def _draw_mark(plot: svg.Plot, x: float, mark: Mark, colour: str, is_dense: bool
     y, radius = plot.y(mark.timing.median_ns), 2 if is_dense else 3
     if low - high > radius:
         bar = f"M{x - radius:.1f} {low:.1f}h{2 * radius}m-{radius} 0V{high:.1f}m-{radius} 0"
-        plot.add("path", d=f"{bar}h{2 * radius}", stroke=colour, fill="none", opacity=0.6)
+        opacity = 0.3 if is_dense else 0.6
+        plot.add("path", d=f"{bar}h{2 * radius}", stroke=colour, fill="none", opacity=opacity)
     if mark.is_leader:
-        plot.text(x, y - 13, "★", "middle", fill=svg.GREEN, font_size=13)
+        plot.text(x, y - 15, "★", "middle", fill=svg.GREEN, font_size=15)
     if mark.is_best:
-        plot.dot(x, y, 2 * radius + 0.5, "none", stroke=svg.GREEN, stroke_width=1.5)
+        ring, width = (3.2, 1) if is_dense else (6.5, 1.5)
+        plot.dot(x, y, ring, "none", stroke=svg.GREEN, stroke_width=width)
     if mark.caution:
         plot.text(x, y - 11, "≠", "middle", fill=svg.RED, font_size=13, font_weight=600)
     size, fill = (4.5, svg.ORANGE) if mark.is_current else (radius, colour)

@@ -385,6 +385,11 @@ def test_interrupt_stops_an_endless_loop_and_the_next_cell_works(lab):
     lab.select(3)
     lab.page.evaluate("void window.jupyterapp.commands.execute('notebook:run-cell')")
     lab.page.wait_for_timeout(1500)
+    # No answer can come while a cell has the device, so the old pictures are dimmed.
+    shown = Shown(lab, 1)
+    shown.root.get_by_role("checkbox").press("Space")
+    shown.type("local-0", "7")
+    expect(shown.pane.locator(".clx-panel > .clx").last).to_have_css("opacity", "0.3")
     lab.command("notebook:interrupt-kernel")
     expect(lab.cell(3).locator(".jp-OutputArea")).to_have_text(
         re.compile(r"^\s*Interrupted\. The kernel was stopped")
