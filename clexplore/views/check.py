@@ -194,6 +194,7 @@ def _draw_groups(drawing: svg.Drawing, check: Check, fault: Fault) -> float:
     grid.paint(colours)
     grid.label("Groups of the launch", "group id")
     entries = [("at fault", svg.RED, 1.0), ("checked", svg.BLUE, 0.45)]
+    entries = [entry for entry in entries if entry[1:] in colours.values()]
     return grid.legend([*entries, *([] if is_whole else [("not checked", svg.INK, 0.13)])])
 
 
@@ -207,5 +208,7 @@ def _draw_items(drawing: svg.Drawing, check: Check, fault: Fault) -> float:
         colours |= dict.fromkeys(map(grid.cell_of, role.local_ids), (colour, 1.0))
         entries.append((f"{role.label} ({len(role.local_ids):,})", colour, 1.0))
     grid.paint(colours)
-    grid.label(f"Work-items of group {fault.groups[0]}", "local id")
+    # One that only reads in the race may well write elsewhere.
+    part = ", and what each does in the race" if fault.finding.kind == "data-race" else ""
+    grid.label(f"Work-items of group {fault.groups[0]}{part}", "local id")
     return grid.legend(entries)

@@ -1,6 +1,7 @@
 """Explains accesses outside an array or an image, misaligned ones, and divisions by zero."""
 
 import math
+import re
 from collections.abc import Iterator
 
 from clexplore.analysis.faults.locating import Locator
@@ -10,6 +11,8 @@ from clexplore.model.check import Fault
 from clexplore.model.launch import Memory
 
 _OTHERS_NAMED = 4
+_FAR = 1000
+"""Times an array's length."""
 
 
 def outside(locator: Locator, sightings: list[Sighting]) -> Iterator[Fault]:
@@ -124,6 +127,13 @@ def _remedy(locator: Locator, sighting: Sighting) -> str:
             f"Index __local memory by get_local_id, and make {target.label} large enough for a "
             f"group of {wording.shape(ndrange.local_size or ())}, with any halo."
         )
+    if target.space == "global" and (ahead := _neighbour(locator, sighting)):
+        return (
+            f"At an edge, a neighbour does not exist. Test `{ahead}` itself against the length, "
+            "or clamp it with min, or pass a longer array."
+        )
+    if target.extents and sighting.offset // size > _FAR * math.prod(target.extents):
+        return "That is far past the end, so look at the formula of the index, not at its guard."
     if target.space == "global":
         return (
             "Test the index against the length before the access (with <, not <=), "
@@ -132,6 +142,15 @@ def _remedy(locator: Locator, sighting: Sighting) -> str:
     return (
         "Indices run from 0 to the length less one: check the loop's bound, or enlarge the array."
     )
+
+
+def _neighbour(locator: Locator, sighting: Sighting) -> str:
+    """The index, if it is a variable and a number, and only that number takes it past the end."""
+    target, excerpt = sighting.target, locator.launch.program.excerpt(sighting.actor.line)
+    pattern = rf"\b{re.escape(target.name)}\s*\[\s*(\w+\s*\+\s*(\d+))\s*\]"
+    beyond = sighting.offset // (target.element_bytes or 1) - math.prod(target.extents)
+    found = re.findall(pattern, excerpt.text) if excerpt and target.name else []
+    return next((index for index, ahead in found if 0 <= beyond < int(ahead)), "")
 
 
 def divisions(locator: Locator, sightings: list[Sighting]) -> Iterator[Fault]:
