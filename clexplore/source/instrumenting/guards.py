@@ -45,7 +45,8 @@ def item_bits(ndrange: NDRange) -> int:
     size = 1
     for width in ndrange.local_size or ():
         size *= width
-    return size.bit_length()
+    # Small launches have bits to spare. With the same number, they share one build.
+    return max(size.bit_length(), 9 if ndrange.work_items < 2**14 else 0)
 
 
 class Guarded(Converging):
