@@ -76,7 +76,7 @@ def read_notebook(path: Path) -> Notebook:
         text = _text(cell.get("source"))
         if cell.get("cell_type") == "markdown" and (heading := re.match(r"\s*# +(.+)", text)):
             title = title or heading[1].strip()
-        if cell.get("cell_type") != "code":
+        if cell.get("cell_type") in ("markdown", "raw"):
             continue
         lines = text.split("\n")
         above = next((n for n, line in enumerate(lines) if not _ABOVE.fullmatch(line)), 0)

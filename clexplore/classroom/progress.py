@@ -11,7 +11,7 @@ from clexplore.labs.copying import shipped_notebooks
 from clexplore.model import wording
 from clexplore.model.errors import OptionError
 from clexplore.model.presentable import Presentable
-from clexplore.views.blocks import Block, Gauge, Gauges, Header, Message, Tone
+from clexplore.views.blocks import Block, Header, Message, Table, Tone
 
 _SIGNS = {"passed": "✓", "not checked": "?", "not yet": "○"}
 
@@ -27,6 +27,10 @@ class Lab:
     def passed(self) -> int:
         return list(self.statuses.values()).count("passed")
 
+    @property
+    def is_done(self) -> bool:
+        return self.passed == len(self.statuses)
+
 
 @dataclass(frozen=True)
 class Overview(Presentable):
@@ -38,7 +42,8 @@ class Overview(Presentable):
         total = sum(len(lab.statuses) for lab in self.labs)
         badge = f"{passed} of {total} exercises passed"
         yield Header("Your progress", "", badge, "good" if passed == total else "note")
-        yield Gauges([_gauge(lab) for lab in self.labs])
+        tones: list[Tone | None] = ["good" if lab.is_done else None for lab in self.labs]
+        yield Table(["Lab", "Passed", "Exercises"], [*map(_row, self.labs)], tones=tones)
         statuses = [(lab, *each) for lab in self.labs for each in lab.statuses.items()]
         if unsure := [name for _, name, status in statuses if status == "not checked"]:
             yield Message("warn", f"Right, but not fully checked: {wording.listing(unsure)}.")
@@ -47,11 +52,13 @@ class Overview(Presentable):
         yield from (Message("warn", problem) for problem in self.problems)
 
 
-def _gauge(lab: Lab) -> Gauge:
-    total = len(lab.statuses)
-    names = "  ".join(f"{_SIGNS[status]}\u00a0{name}" for name, status in lab.statuses.items())
-    tone: Tone = "good" if lab.passed == total else "note"
-    return Gauge(lab.title, f"{lab.passed} of {total}", lab.passed / total, tone, names)
+def _row(lab: Lab) -> list[str]:
+    names = (f"{_SIGNS[status]} {name}" for name, status in lab.statuses.items())
+    return [
+        lab.title.removeprefix("Lab "),
+        f"{lab.passed} of {len(lab.statuses)}",
+        ", ".join(names),
+    ]
 
 
 def overview(folder: Path) -> Overview:

@@ -187,10 +187,12 @@ def _reading(name: str, run: Run) -> str:
 def _bars(runs: Mapping[str, Run]) -> Markup:
     timings = {name: run.timing for name, run in runs.items() if run.timing}
     slowest = max(max(timing.median_ns for timing in timings.values()), 1)
+    is_whole = any(run.is_sequence for run in runs.values())
     plot = svg.Plot(
         "Shorter is faster",
-        svg.time_axis(0, slowest * 1.25, "kernel time"),
-        svg.Axis(len(timings) - 0.5, -0.5, "", dict(enumerate(timings))),
+        svg.time_axis(0, slowest * 1.25, "time of all steps" if is_whole else "kernel time"),
+        # A blank label leaves room for names of wide letters.
+        svg.Axis(len(timings) - 0.5, -0.5, " ", dict(enumerate(timings))),
         height=60 + 24 * len(timings),
         grid=False,
     )

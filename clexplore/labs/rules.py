@@ -1,7 +1,6 @@
 """Rules that exercises share. They rest on counts of accesses, so every device agrees on them."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -109,7 +108,7 @@ def no_lost_updates(*verbs: str) -> Rule:
                 is_safe = verb in (*(verbs or _ADDING), "load", "cmpxchg")
                 if not is_safe and _is_contested(access_log, rows, space):
                     return f"{place} can wipe out what another work-item has just done there."
-        return None
+        return None if verbs else _stale_amount(access_log)
 
     return Rule("make each update in one atomic step, so that none can be lost", problem)
 
@@ -119,17 +118,27 @@ def _called(name: str) -> str:
 
 
 def _gives_up(log: AccessLog, space: str) -> bool:
-    def trying(each: AccessLog) -> set[tuple[Any, ...]]:
-        return {
-            (each.rewriter.sites[site].line, group, item)
-            for verb, rows in each.atomics(space)
-            if verb == "cmpxchg"
-            for site, group, item in zip(rows.site, rows.group, rows.item, strict=True)
-        }
+    """On some line, nobody gets to a real attempt once the first few have been lost."""
 
-    # Who needs to try depends on the order, as for a maximum; but someone on each line must.
-    ordinary, outbid = trying(log), trying(log.outbid)
-    return bool({line for line, *_ in ordinary} - {line for line, *_ in outbid})
+    def lines(each: AccessLog) -> set[int]:
+        sites = (rows.site[0] for verb, rows in each.atomics(space) if verb == "cmpxchg")
+        return {each.rewriter.sites[site].line for site in sites}
+
+    return bool(lines(log) - lines(log.outbid))
+
+
+def _stale_amount(log: AccessLog) -> str | None:
+    """Adding is safe, unless the amount comes from a look at the same counter."""
+    sites = list(log.atomics("global"))
+    looks = {key for verb, rows in sites if verb == "load" for key in _touches(rows)}
+    for verb, rows in sites:
+        if verb in ("add", "sub") and looks & _touches(rows) and _is_contested(log, rows, "global"):
+            return f"{log.place(int(rows.site[0]))} follows a read of a count that others change."
+    return None
+
+
+def _touches(rows: Rows) -> set[tuple[int, ...]]:
+    return set(zip(rows.array, rows.offset, rows.group, rows.item, strict=True))
 
 
 def _is_contested(log: AccessLog, rows: Rows, space: str) -> bool:

@@ -294,6 +294,11 @@ ANSWERS = {
             "{ int old = atomic_add(count, 0); atomic_cmpxchg(count, old, old + 1); }",
             GIVEN_UP,
         ),
+        edit(
+            "atomic_inc(count);",
+            "{ int old = atomic_or(count, 0); atomic_add(count, old + 1 - atomic_or(count, 0)); }",
+            "follows a read|one element of",
+        ),
         alone("count[0] += x[i] > limit;"),
     ],
     "digits": [

@@ -48,7 +48,7 @@ def test_and_with_it(quickest, simulator, name):
     assert misjudged(name, **quickest) == []
 
 
-@pytest.mark.parametrize("answer", ANSWERS["count_above"][3:6], ids=["xchg", "max", "cmpxchg"])
+@pytest.mark.parametrize("answer", ANSWERS["count_above"][3:7], ids=["xchg", "max", "cas", "add"])
 def test_a_lost_update_is_refused_where_none_is_ever_lost(simulator, answer):
     """One group alone gives the simulator's threads nothing to race on."""
     exercise = replace(exercises.count_above, sizes={"n": [64]})

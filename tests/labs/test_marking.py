@@ -164,7 +164,7 @@ def test_a_damaged_notebook_is_named(text):
 
 def test_progress_keeps_a_pass_through_later_attempts(notebook, capsys):
     shutil.copy(shipped_notebooks()[1], "01-first-kernel.ipynb")
-    total = sum(len(read_notebook(path).attempts) for path in shipped_notebooks())
+    total = len(exercises.ALL)
     assert f"0 of {total} exercises passed" in str(overview(Path()))
     notebook.ok(RIGHT.replace("\n", " --quiet\n", 1))
     notebook.ok(WRONG)
@@ -172,8 +172,8 @@ def test_progress_keeps_a_pass_through_later_attempts(notebook, capsys):
     Path("cut.ipynb").write_text("{")
     notebook.ok("seen = %clprogress")
     assert main(["progress"]) == 0
-    text = capsys.readouterr().out.replace("\u00a0", " ")
-    assert text.strip() == str(notebook["seen"]).replace("\u00a0", " ")
+    text = capsys.readouterr().out
+    assert text.strip() == str(notebook["seen"])
     assert f"2 of {total} exercises passed" in text and "cut.ipynb cannot be read" in text
-    assert "○ fahrenheit  ✓ saxpy" in text and "✓ blur" in text
+    assert "○ fahrenheit, ✓ saxpy" in text and "✓ blur" in text
     assert "Next: `fahrenheit`, in 01-first-kernel.ipynb" in text

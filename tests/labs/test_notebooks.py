@@ -45,6 +45,11 @@ def check_outputs(notebook):
             # The last of these means that a kernel was edited, and needs recording again.
             bad_news = r"✗|\(wrong\)|Not available|clexplore failed|not the one that was recorded"
             assert not re.search(bad_news, text), text
+        if "void slope(" in cell.source and "--check" in cell.source:
+            assert "Test `i + 1` itself" in text  # Its guard already has <, and not <=.
+        if "void careless(" in cell.source:
+            (page,) = shown(cell, "text/html")
+            assert "does in the race" in page and ">checked<" not in page
         if "no_store" in cell.source:
             assert "The optimiser removed" in text
 
@@ -75,9 +80,9 @@ def test_links_lead_somewhere(path):
     assert all(path.with_name(link).is_file() for link in links)
 
 
-def test_the_index_lists_twelve_labs_that_hold_every_exercise_once():
+def test_the_index_lists_sixteen_labs_that_hold_every_exercise_once():
     index = (LABS[0].parent / "index.ipynb").read_text("utf-8")
-    assert len(LABS) == 12
+    assert len(LABS) == 16
     assert all(lab.name in index for lab in LABS)
     cells = [cell for lab in LABS for cell in code_cells(nbformat.read(lab, 4))]
     assert sorted(filter(None, map(exercise_of, cells))) == sorted(exercises.ALL)
@@ -93,3 +98,6 @@ def test_a_lab_has_a_question_a_prediction_the_explorer_and_an_exercise(path):
         "--exercise",
     )
     assert all(re.search(part, text) for part in parts)
+    for cell in json.loads(path.read_bytes())["cells"]:
+        source = "".join(cell["source"])
+        assert source.count("<details>") == source.count("</details>")

@@ -47,6 +47,20 @@ def test_they_bear_out_what_the_labs_say_of_the_gpu():
     assert matmuls == sorted(matmuls)
     copies = by("COPIES", recording("unrolling", "sweep"))
     assert copies[1] > 1.5 * copies[64] < copies[4096]
+    staying, commuting = (recording("round-trips", name) for name in ("staying", "commuting"))
+    moving = (t.total_ns for (kind, _), t in commuting.trace.totals.items() if kind != "kernel")
+    assert sum(moving) > commuting.timing.median_ns / 2 > staying.timing.median_ns
+    one_queue, two_queues = times("overlap", "one_queue", "two_queues")
+    assert 1.5 < one_queue / two_queues < 2
+    stretches = by("stretch", recording("divergence", "stretches"))
+    assert stretches[16] > 0.95 * stretches[1] > 1.6 * stretches[32] < 1.7 * stretches[1024]
+
+
+def test_runs_with_different_ranges_are_each_labelled_with_their_own():
+    runs = {name: recording("matmul", name) for name in ("naive", "tiled", "blocked")}
+    text = str(beside("matmul", **runs))
+    assert "1,024 × 1,024 work-items for naive and tiled" in text
+    assert "128 × 256 work-items for blocked" in text
 
 
 def test_an_edited_kernel_is_not_passed_off_as_the_recorded_one(cpu):

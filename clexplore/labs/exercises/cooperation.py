@@ -156,7 +156,7 @@ EXERCISES = [
         local_size=lambda group: group,
         rules=[
             rules.LOCAL_MEMORY,
-            rules.in_parallel(x=FEW, local=TREE_STEPS),
+            rules.in_parallel(x=FEW, local=2 * TREE_STEPS),
             Rule("update each global bin at most once for each group", _bins_updated_often),
             rules.no_lost_updates(),
         ],
