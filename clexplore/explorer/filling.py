@@ -22,7 +22,7 @@ _LOOKING_SHARE = 0.8
 _TOO_SLOW_NS = {"gpu": 5e8}
 _TOO_SLOW_ELSEWHERE_NS = 2e9
 _FINAL_S = 1.0
-_MOST_FINALISTS, _MOST_EXTRA_BYTES = 64, 2**29
+_MOST_EXTRA_BYTES = 2**29
 # A first look is rough, so all that come within this factor of the best are timed in turns.
 _WITHIN_REACH = 1.6
 
@@ -123,7 +123,7 @@ class Filler:
         schedules: dict[Point, Schedule] = {}
         kept: set[Memory] = set()
         repeat = None
-        for point in sorted(quickest, key=quickest.__getitem__)[:_MOST_FINALISTS]:
+        for point in sorted(quickest, key=quickest.__getitem__):
             if quickest[point] > reach or not (setting := settings[point]):
                 continue
             trial = exploration.look(setting, keep=kept)
