@@ -79,7 +79,7 @@ def test_its_mended_twin_is_clean(check, name):
     assert_clean(check(case, mended=True))
 
 
-@pytest.mark.parametrize(("place", "name"), places(VALID, ["asynchronous copy", "image copy"]))
+@pytest.mark.parametrize(("place", "name"), places(VALID, ["asynchronous copy", "OpenCL C 2.0"]))
 def test_an_awkward_valid_kernel_is_clean(check, name):
     assert_clean(check(VALID[name]))
 

@@ -9,7 +9,9 @@
 #endif
 
 // A pointer's number changes on a GPU when it becomes generic, so all are made so if they can be.
-#if __OPENCL_C_VERSION__ == 200 || defined(__opencl_c_generic_address_space)
+// PoCL 3 announces generic pointers without having them.
+#if (__OPENCL_C_VERSION__ == 200 || defined(__opencl_c_generic_address_space)) && \
+    !defined(POCL_DEVICE_ADDRESS_BITS)
 #define $ADDRESS_IN(space) $INLINE __attribute__((overloadable)) \
     ulong $address(const volatile space void *pointer) { return (ulong)pointer; }
 $ADDRESS_IN(__constant)
