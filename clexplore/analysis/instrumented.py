@@ -93,7 +93,7 @@ class Copy:
         self.plain, self.rewriter = launch, rewriter
         if not launch.device.has_int64:
             raise Unsupported("a device without 64-bit integers")
-        program = rewriter.program()
+        program = rewriter.program(has_spaces=launch.device.kind not in ("cpu", "simulator"))
         self._program = replace(program, options=(*program.options, *_register_limit(launch)))
         try:
             compile_program(launch.device, self._program)

@@ -126,8 +126,11 @@ class Rewriter:
         """Declares a variable for the whole of the function that is being rewritten."""
         self._variables[declaration] = None
 
-    def program(self) -> Program:
-        """Call it once. Raises Unsupported."""
+    def program(self, has_spaces: bool) -> Program:
+        """Call it once. `has_spaces` is for devices that number each kind of memory apart.
+
+        Raises Unsupported.
+        """
         try:
             text = self._with_new_functions()
         except RecursionError:
@@ -137,6 +140,7 @@ class Rewriter:
         is_plain = "-cl-opt-disable" in self.unit.program.options
         defined = {
             "ALWAYS": "" if is_plain else "__attribute__((always_inline))",
+            "HAS_SPACES": int(has_spaces),
             "ARRAYS": FIRST_ARRAY + len(self.arrays),
             "EACH_ARRAY(DO)": each,
             "FINDS": int(self._finds),

@@ -9,9 +9,8 @@
 #endif
 
 // A pointer's number changes on a GPU when it becomes generic, so all are made so if they can be.
-// PoCL 3 announces generic pointers without having them.
-#if (__OPENCL_C_VERSION__ == 200 || defined(__opencl_c_generic_address_space)) && \
-    !defined(POCL_DEVICE_ADDRESS_BITS)
+// A CPU has no need, and PoCL 3 and Oclgrind announce generic pointers without having them.
+#if $HAS_SPACES && (__OPENCL_C_VERSION__ == 200 || defined(__opencl_c_generic_address_space))
 #define $ADDRESS_IN(space) $INLINE __attribute__((overloadable)) \
     ulong $address(const volatile space void *pointer) { return (ulong)pointer; }
 $ADDRESS_IN(__constant)
