@@ -1,6 +1,6 @@
 """When each step of a run, or of a profiled program, started and ended."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, overload
@@ -67,11 +67,23 @@ class Trace:
         """One attribute of the activities, for each step."""
         return np.array([getattr(each, attribute) for each in self.activities])[self.which]
 
+    def where(self, test: Callable[[Activity], bool]) -> Array:
+        """For each step, whether its activity passes the test."""
+        return np.asarray(np.array([*map(test, self.activities)], bool)[self.which])
+
+    @property
+    def is_timed(self) -> Array:
+        """For each step. One that was not starts and ends at the same moment."""
+        return np.asarray(self.end_ns > self.start_ns)
+
+    def part(self, places: Array) -> "Trace":
+        columns = self.which, self.start_ns, self.end_ns
+        return Trace(self.activities, *(column[places] for column in columns))
+
     @cached_property
     def launches(self) -> Array:
         """The places of the steps that are launches."""
-        is_launch = np.array([each.kind == "kernel" for each in self.activities], bool)
-        return np.flatnonzero(is_launch[self.which])
+        return np.flatnonzero(self.where(lambda each: each.kind == "kernel"))
 
     @cached_property
     def totals(self) -> dict[tuple[str, str], Total]:
@@ -123,7 +135,9 @@ class Launches(Sequence[LaunchRecord]):
     def __getitem__(self, index: int | slice) -> LaunchRecord | list[LaunchRecord]:
         if isinstance(index, slice):
             return [self._record(number) for number in range(len(self))[index]]
-        return self._record(range(len(self))[index])
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"there is no step {index}: the number of launches is {len(self):,}")
+        return self._record(index % len(self))
 
     def _record(self, number: int) -> LaunchRecord:
         trace, place = self._trace, self._trace.launches[number]

@@ -155,6 +155,9 @@ class Arrays:
             or not np.isfinite(data).all()
         ):
             key = f"{name}_{len(self.stored)}" if name in self.stored else name
+            if data.dtype.names:  # NumPy's files cannot hold the fields of a union.
+                self.stored[key] = data.view(f"V{data.itemsize}")
+                return f'inputs["{key}"].view({_dtype(data.dtype)})'
             self.stored[key] = data
             return f'inputs["{key}"]'
         if data.ndim == 0:

@@ -12,6 +12,7 @@ from clexplore.model.types import Array
 from clexplore.views import svg
 from clexplore.views.blocks import Block, Picture, Table
 
+NOT_TIMED = "not timed"
 _WIDTH, _LANE = 820, 26
 # With more steps than this, each column of pixels shows the share of its time that was in use.
 _MOST_BARS = 300
@@ -55,28 +56,24 @@ def pictures(
 
 def table(trace: Trace, whole_ns: float) -> Table:
     """Each kernel, then each kind of transfer. Shares are of `whole_ns`."""
-    kernels = sorted(trace.kernels.items(), key=lambda pair: -pair[1].total_ns)
-    entries = [(name, total.count, total.total_ns, 0) for name, total in kernels[:_ROWS_SHOWN]]
-    if rest := [total for _, total in kernels[_ROWS_SHOWN:]]:
-        count, time = sum(each.count for each in rest), sum(each.total_ns for each in rest)
-        entries.append((wording.count(len(rest), "other kernel"), count, time, 0))
+    kernels = [key for key in trace.totals if key[0] == "kernel"]
+    kernels.sort(key=lambda key: -trace.totals[key].total_ns)
+    entries = [(key[1], [key]) for key in kernels[:_ROWS_SHOWN]]
+    if rest := kernels[_ROWS_SHOWN:]:
+        entries.append((wording.count(len(rest), "other kernel"), rest))
     for kind in dict.fromkeys(kind for kind, _ in trace.totals if kind != "kernel"):
-        own = [total for (each, _), total in trace.totals.items() if each == kind]
-        count, time, size = np.sum([(t.count, t.total_ns, t.nbytes) for t in own], axis=0).tolist()
-        entries.append((f"({kind})", count, time, size))
-    rows = [
-        [
-            name,
-            f"{count:,}",
-            wording.duration(time / max(count, 1)),
-            wording.duration(time),
-            f"{time / max(whole_ns, 1):.0%}",
-            f"{wording.byte_size(size)}, {wording.rate(size / time * 1e9, 'B')}"
-            if size * time
-            else "",
-        ]
-        for name, count, time, size in entries
-    ]
+        entries.append((f"({kind})", [key for key in trace.totals if key[0] == kind]))
+    # Steps that were not timed are counted, but would spoil a mean or a rate.
+    timed, rows = trace.part(trace.is_timed).totals, []
+    for name, keys in entries:
+        own = [(timed[key].count, timed[key].total_ns, timed[key].nbytes) for key in keys]
+        count, time, size = map(sum, zip(*own, strict=True))
+        rate = size and f"{wording.byte_size(size)}, {wording.rate(size / time * 1e9, 'B')}"
+        times = ["", NOT_TIMED, ""]
+        if count:
+            share = f"{time / max(whole_ns, 1):.0%}"
+            times = [wording.duration(time / count), wording.duration(time), share]
+        rows.append([name, f"{sum(trace.totals[key].count for key in keys):,}", *times, rate or ""])
     return Table(["kernel", "count", "each", "total", "share", ""], rows, numeric=(1, 2, 3, 4))
 
 
