@@ -124,7 +124,7 @@ class Recording:
         trace, found = self.trace, dict[str, int]()
         kinds: list[str] = []
         for use, more in _USES.items():
-            kinds += more
-            counts = np.array([each.kind in kinds for each in trace.activities], bool)
-            found[use] = trace.busy_ns(np.flatnonzero(counts[trace.which])) - sum(found.values())
+            kinds.extend(more)
+            places = np.flatnonzero(trace.where(lambda each: each.kind in kinds))
+            found[use] = trace.busy_ns(places) - sum(found.values())
         return found | {"Python": self.wall_ns - sum(found.values())}

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +18,8 @@ _FEWEST_WAITS, _FEWEST_VARIANTS = 8, 4
 _LARGE_TRANSFER_BYTES = 2**20
 # A longer pause, as for a build, ends a loop.
 _PAUSE_NS = 20 * 10**6
+# The most that a launch takes to reach an idle device; and a gap that launching cannot explain.
+_RESTART_NS, _SLOW_HOST_NS = 10**5, 10**6
 # A twin queue adds well under the first to each gap. No host keeps up with the second.
 _TWIN_GAP_NS, _TINY_KERNEL_NS = 10**6, 20_000
 
@@ -39,6 +41,7 @@ class BuildMade:
     likeness: int
     """Equal also where those differ in numbers alone."""
     kernels: tuple[str, ...]
+    context: int = 0
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,8 @@ def _round_trips(evidence: Evidence) -> Iterator[Finding]:
         if trace.activities[first].kind == "download":
             what = f"{size} came down to the host and went back unchanged"
             remedy = (
-                "Leave it on the device: give the next kernel the same buffer, or copy it there."
+                "Leave it on the device, and give the next kernel the same buffer. If that is "
+                "overwritten meanwhile, as before a roll-back, keep a copy in a second buffer."
             )
         else:
             what = f"{size} went to the device and came back unchanged"
@@ -130,28 +134,22 @@ def _rebuilt(evidence: Evidence) -> Iterator[Finding]:
         return evidence.finding("rebuilt", dict(places.most_common()), message, remedy)
 
     for group in _grouped(evidence.builds, lambda build: build.identity):
-        if len(group) > 1:
-            remedy = "Build it once, and keep the context and the kernel."
-            yield finding(group, "from the same source and options", remedy)
+        # Each context needs a build of its own, so those count only if there are many.
+        contexts = len({build.context for build in group})
+        if len(group) > contexts or contexts >= _FEWEST_VARIANTS:
+            how = "from the same source and options" + (
+                f", in {contexts:,} contexts" if contexts > 1 else ""
+            )
+            yield finding(group, how, "Build it once, and keep the context and the kernel.")
     for group in _grouped(evidence.builds, lambda build: (build.likeness, build.place)):
         if len({build.identity for build in group}) >= _FEWEST_VARIANTS:
             remedy = "Unless the compiler must know them, pass the numbers as arguments."
             yield finding(group, "with only numbers changed", remedy)
 
 
-def _part(trace: Trace, places: Array) -> Trace:
-    columns = trace.which, trace.start_ns, trace.end_ns
-    return Trace(trace.activities, *(column[places] for column in columns))
-
-
 def _where(trace: Trace, kinds: Collection[str], names: Collection[str] = ()) -> Array:
     """For each step, whether it is of one of the kinds, or is a wait of one of the names."""
-    fits = [a.kind in kinds or (a.kind == "wait" and a.name in names) for a in trace.activities]
-    return np.asarray(np.array(fits, bool)[trace.which])
-
-
-def _timed(trace: Trace) -> Array:
-    return np.asarray(trace.end_ns > trace.start_ns)
+    return trace.where(lambda a: a.kind in kinds or (a.kind == "wait" and a.name in names))
 
 
 def _loops(evidence: Evidence) -> Iterator[Finding]:
@@ -159,20 +157,33 @@ def _loops(evidence: Evidence) -> Iterator[Finding]:
     trace = evidence.trace
     kinds = ("kernel", "upload", "download", "copy", "fill", "map")
     is_work = _where(trace, kinds) | _is_keeping(trace)
-    places = np.flatnonzero(is_work & _timed(trace))
+    places = np.flatnonzero(is_work & trace.is_timed)
     pauses = trace.start_ns[places[1:]] - trace.end_ns[places[:-1]]
     limit = max(_PAUSE_NS, 10 * np.median(pauses)) if len(pauses) else 0
     longest = sorted(np.split(places, np.flatnonzero(pauses > limit) + 1), key=len, reverse=True)
-    parts = [part for each in longest[:3] if _idles(evidence, part := _part(trace, each))]
-    for rule in (launch_bound, read_backs):
+    parts = [part for each in longest[:3] if _idles(evidence, part := trace.part(each))]
+    for rule in (_launch_bound, read_backs):
         if found := next(filter(None, map(rule, parts)), None):
             yield found
 
 
+def _launch_bound(part: Trace) -> Finding | None:
+    found, launches = launch_bound(part), part.launches
+    if (
+        found
+        and np.median(part.start_ns[launches[1:]] - part.end_ns[launches[:-1]]) > _SLOW_HOST_NS
+    ):
+        remedy = (
+            "No launch takes that long to start, so the time goes to what the host does in "
+            "between. Shorten that, or move it to the device."
+        )
+        return replace(found, remedy=remedy)
+    return found
+
+
 def _is_keeping(trace: Trace) -> Array:
     """Our own copies on the device."""
-    fits = [each.kind == "profiling" and each.queue >= 0 for each in trace.activities]
-    return np.asarray(np.array(fits, bool)[trace.which])
+    return trace.where(lambda each: each.kind == "profiling" and each.queue >= 0)
 
 
 def _idles(evidence: Evidence, part: Trace) -> bool:
@@ -196,14 +207,15 @@ def _waits(evidence: Evidence) -> Iterator[Finding]:
     kinds = ("kernel", "upload", "download", "map")
     counts = _where(trace, kinds, ("finish", "event", "events")) | _is_keeping(trace)
     steps = np.flatnonzero(counts)
-    is_launch = (_where(trace, ("kernel",)) & _timed(trace))[steps]
+    is_launch = (_where(trace, ("kernel",)) & trace.is_timed)[steps]
     is_wait = _where(trace, ("wait",))[steps]
     middles = np.flatnonzero(is_launch[:-2] & is_wait[1:-1] & is_launch[2:]) + 1
     # Across queues, or on one that is out of order, the wait is what keeps the order.
     queues = np.array([each.queue for each in trace.activities], int)[trace.which[steps]]
     is_spare = queues[middles - 1] == queues[middles + 1]
     middles = middles[is_spare & ~np.isin(queues[middles - 1], [*evidence.unordered])]
-    before, waits, after = steps[middles - 1], trace.which[steps[middles]], steps[middles + 1]
+    before, own, after = steps[middles - 1], steps[middles], steps[middles + 1]
+    waits, waited = trace.which[own], trace.end_ns[own] - trace.start_ns[own]
     launched = np.bincount(trace.which[trace.launches], minlength=len(trace.activities))
     for place, count in Counter(waits.tolist()).most_common(_MOST_OF_A_KIND):
         first, following = before[waits == place], after[waits == place]
@@ -212,14 +224,16 @@ def _waits(evidence: Evidence) -> Iterator[Finding]:
         gap = float(np.median(trace.start_ns[following] - trace.end_ns[first]))
         running = float(np.mean(trace.end_ns[first] - trace.start_ns[first]))
         total = int(launched[sources].sum())
-        is_costly = gap > running / 20 and gap * count > evidence.worth_ns
+        # The rest of a longer gap is the host's other work, which would stay.
+        lost = min(gap, float(np.median(waited[waits == place])) + _RESTART_NS)
+        is_costly = lost > (running + gap) / 20 and lost * count > evidence.worth_ns
         if count >= max(_FEWEST_WAITS, 0.8 * total) and is_costly:
             yield evidence.finding(
                 "wait-after-launch",
                 (place, *sources.tolist()),
                 f"The host waits after {count:,} of these {total:,} launches, copies nothing, and "
-                f"launches again. Each time the device stands idle for about "
-                f"{wording.duration(gap)}, after {wording.duration(running)} of work.",
+                f"launches again. Each time that leaves the device idle for up to "
+                f"{wording.duration(lost)}, after {wording.duration(running)} of work.",
                 "The queue keeps launches in order by itself. Unless the host reads shared memory "
                 "in between, wait once, after the loop.",
             )
@@ -228,7 +242,7 @@ def _waits(evidence: Evidence) -> Iterator[Finding]:
 def _pageable(evidence: Evidence) -> Iterator[Finding]:
     trace = evidence.trace
     large = [p for p in evidence.pageable if trace.activities[p].nbytes >= _LARGE_TRANSFER_BYTES]
-    steps = np.flatnonzero(np.isin(trace.which, large) & _timed(trace))
+    steps = np.flatnonzero(np.isin(trace.which, large) & trace.is_timed)
     which, durations = trace.which[steps], trace.end_ns[steps] - trace.start_ns[steps]
     time = int(durations.sum())
     if time and time >= 0.1 * trace.busy_ns(trace.launches):

@@ -14,6 +14,8 @@ from clexplore.model.recording import KeptArgument, KeptLaunch
 from clexplore.model.signature import Parameter, Signature
 from clexplore.model.types import Array, CType, Number
 
+# pyopencl's own types, whose fields a macro hides.
+_COMPLEX = {"cfloat_t": np.complex64, "cdouble_t": np.complex128}
 _CHANNELS = {"R": [0], "RG": [0, 1], "RGBA": [0, 1, 2, 3], "BGRA": [2, 1, 0, 3]}
 _PIXELS = {
     "FLOAT": "float32",
@@ -78,13 +80,16 @@ def _value(
         if raw.size != size:
             raise Misfit(f"it was given {raw.size} bytes, and {parameter.spelling} has {size}.")
         return _typed(raw.copy(), parameter.type)[0]
-    if raw.size % size:
-        raw = np.concatenate([raw, np.zeros(-raw.size % size, np.uint8)])
-    return _shaped(_typed(raw, parameter.type), kept)
+    if raw.size < size:
+        raise Misfit(f"its buffer had {raw.size} bytes, and one {parameter.type.name} has {size}.")
+    # Padding a last element that is cut short would hide an overrun.
+    return _shaped(_typed(raw[: raw.size - raw.size % size], parameter.type), kept)
 
 
 def _typed(raw: Array, ctype: CType) -> Array:
     """One element in each row."""
+    if ctype.name in _COMPLEX:
+        return raw.view(_COMPLEX[ctype.name])
     dtype = ctype.dtype
     inner = ctype
     while not isinstance(inner, Number) and hasattr(inner, "element"):

@@ -1,6 +1,7 @@
 """Writes a recorded launch as a `%%clkernel` cell."""
 
 import itertools
+import shlex
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -83,7 +84,7 @@ def _building(found: sources.Settings) -> Iterator[str]:
         folders = dict.fromkeys([found.source.folder, *found.include_dirs])
         yield from (f"-I {_quoted(str(folder))}" for folder in folders)
     if found.options:
-        yield f"-o {_quoted(' '.join(found.options))}"
+        yield f'-o "{shlex.join(found.options)}"'
 
 
 def _arguments(kernel: Kernel, values: Mapping[str, Any], data: str) -> Iterator[str]:

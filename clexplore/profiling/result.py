@@ -6,8 +6,6 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
 from clexplore.model import wording
 from clexplore.model.errors import OptionError
 from clexplore.model.findings import Finding
@@ -80,12 +78,9 @@ class Profile(Presentable):
     @property
     def transfers(self) -> list[Transfer]:
         trace = self.recording.trace
-        fits = np.array([each.kind in TRANSFER_KINDS for each in trace.activities], bool)
-        columns = (trace.which, trace.start_ns, trace.end_ns)
-        found = []
-        for which, start, end in zip(
-            *(c[fits[trace.which]].tolist() for c in columns), strict=True
-        ):
+        trace, found = trace.part(trace.where(lambda each: each.kind in TRANSFER_KINDS)), []
+        columns = trace.which.tolist(), trace.start_ns.tolist(), trace.end_ns.tolist()
+        for which, start, end in zip(*columns, strict=True):
             each = trace.activities[which]
             queue = each.queue if each.queue >= 0 else None
             found.append(Transfer(each.kind, each.nbytes, start, end, queue, each.origin))

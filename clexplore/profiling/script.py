@@ -7,12 +7,11 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Iterator
 from dataclasses import replace
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType, TracebackType
-from typing import Any
+from typing import Any, TextIO
 
 from clexplore.model.errors import OptionError
 from clexplore.profiling.options import Files, Keep, add_flags
@@ -54,36 +53,34 @@ def main(words: list[str]) -> int:
     keep = Keep.read(options.keep or (None if options.outputs else "none"), options.keep_limit)
     profiler = Profiler(keep, Path(command[0]).name, in_flags=True)
     process = os.getpid()
-    with _output_to_stderr() if options.json else contextlib.nullcontext():
-        status = _run(profiler, source, command, owns_process)
-    if os.getpid() != process:  # The script forked, and this is the child.
-        return status
-    is_bare = not (options.outputs or options.keep)
-    profile = Profile(replace(profiler.recording, is_data_left_out=is_bare))
-    _report(profile, options.json)
-    if options.keep and not options.outputs and profiler.recording.kept:
-        print("To repeat the kept launches, add --save PATH --outputs.", file=sys.__stderr__)
-    files.write(profile)
+    # Streams of our own, since the script may close or replace Python's.
+    with _duplicate(1, sys.__stdout__) as out, _duplicate(2, sys.__stderr__) as errors:
+        if options.json:
+            os.dup2(2, 1)  # By descriptor, so that a kernel's printf goes there too.
+        try:
+            status = _run(profiler, source, command, owns_process)
+        finally:
+            if options.json and not owns_process:
+                os.dup2(out.fileno(), 1)
+        if os.getpid() != process:  # The script forked, and this is the child.
+            return status
+        is_bare = not (options.outputs or options.keep)
+        profile = Profile(replace(profiler.recording, is_data_left_out=is_bare))
+        try:
+            files.write(profile)
+        finally:
+            if options.json:
+                print(to_json(to_data(profile.recording), indent=2), file=out)
+            else:
+                print(profile, file=errors)
+        if options.keep and not options.outputs and profiler.recording.kept:
+            print("To repeat the kept launches, add --save PATH --outputs.", file=errors)
     return status
 
 
-def _report(profile: Profile, as_json: bool) -> None:
-    if as_json:
-        print(to_json(to_data(profile.recording), indent=2), file=sys.__stdout__)
-    else:
-        print(profile, file=sys.__stderr__)
-
-
-@contextlib.contextmanager
-def _output_to_stderr() -> Iterator[None]:
-    """By descriptor, so that a kernel's printf goes there too."""
-    kept = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        os.dup2(kept, 1)
-        os.close(kept)
+def _duplicate(descriptor: int, like: TextIO | None) -> TextIO:
+    encoding, errors = (like.encoding, like.errors) if like else (None, None)
+    return os.fdopen(os.dup(descriptor), "w", encoding=encoding, errors=errors)
 
 
 def _run(profiler: Profiler, source: bytes, command: list[str], owns_process: bool) -> int:

@@ -9,10 +9,12 @@ from pathlib import Path
 from clexplore.model.errors import Error
 from clexplore.model.program import Source
 from clexplore.model.recording import KernelSource
+from clexplore.source.cleaning import without_comments
 from clexplore.source.includes import assemble
 from clexplore.source.parsing import parse, walk
 
-_MACRO = re.compile(r"([A-Za-z_]\w*)(?:=(.*))?", re.DOTALL | re.ASCII)
+# Drivers differ on what quotes mean, so a macro with some stays an option, as it was written.
+_MACRO = re.compile(r"""([A-Za-z_]\w*)(?:=([^"'\\]*))?""", re.ASCII)
 _WHOLE_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
 
 
@@ -62,9 +64,16 @@ def has_global_variables(source: KernelSource) -> bool:
     """OpenCL C 2.0 lets a program hold values from one launch to the next."""
     if not any(re.match(r"-cl-std=CL(2|3|C)", word, re.IGNORECASE) for word in source.options):
         return False
-    for node in walk(parse(source.text).root, skip=("function_definition", "declaration")):
-        words = source.text[node.start_byte : node.end_byte].partition("=")[0]
-        is_variable = node.type == "declaration" and "(" not in words
+    text = without_comments(source.pasted or source.text)
+    root = parse(text).root
+    outermost = {node.id for node in walk(root, skip=("function_definition", "declaration"))}
+    for node in walk(root, skip=("declaration",)):
+        if node.type != "declaration":
+            continue
+        # An address space is blank to the parser, and so may lie before the node.
+        start = node.prev_sibling.end_byte if node.prev_sibling else 0
+        words = text[start : node.end_byte].partition("=")[0].partition("[")[0]
+        is_variable = "(" not in words and (node.id in outermost or "static" in words.split())
         if is_variable and not re.search(r"\b(const|(__)?constant)\b", words):
             return True
     return False

@@ -62,14 +62,15 @@ class Step(LaunchRecord):
         if not options.keys() & {"global_size", "local_size", "defines", "let", "options"}:
             options["local_size"] = "auto"
         kernel, given = self._call(args, options)
-        own = None if args or options.keys() & _OTHER_PROBLEM else self._reference(kernel.device)
-        if own is None:
+        if not (own := self._reference(kernel.device, args, options)):
             return kernel.sweep(**given)
         sweep = kernel.sweep(**own | given)
         return replace(sweep, notes=(*sweep.notes, _AS_IN_THE_PROGRAM))
 
-    def _reference(self, device: Device) -> dict[str, Any] | None:
-        """None if the launch fails, writes nothing, or gives other outputs each time."""
+    def _reference(self, device: Device, args: Args, options: dict[str, Any]) -> dict[str, Any]:
+        """Empty for another problem, or if the launch fails, writes nothing or varies."""
+        if args or any(options.get(name) is not None for name in _OTHER_PROBLEM):
+            return {}
         try:
             kernel, given = self._call(None, {"device": device, "repeat": 1})
             outputs = kernel.run(**given).outputs
@@ -77,8 +78,8 @@ class Step(LaunchRecord):
             expect = {name: array for name, array in outputs.items() if name in written}
             again = self.run(device=device, repeat=1, expect=expect)
         except Error:
-            return None
-        return {"expect": expect, "baseline": again} if expect and again.ok else None
+            return {}
+        return {"expect": expect, "baseline": again} if expect and again.ok else {}
 
     def check(self, args: Args = None, **options: Any) -> Run:
         """Look for faults. Lines count from the start of the program's source."""
@@ -86,7 +87,10 @@ class Step(LaunchRecord):
         return kernel.check(**given)
 
     def explore(self, args: Args = None, **options: Any) -> "Explorer":
+        """As in a sweep, correct means the program's outputs while the problem is its own."""
         kernel, given = self._call(args, options)
+        if own := self._reference(kernel.device, args, options):
+            given["expect"] = own["expect"]
         return kernel.explore(**given)
 
     def to_script(self, data: str | Path | None = None) -> str:

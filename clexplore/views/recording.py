@@ -126,7 +126,7 @@ def _by_line(trace: Trace) -> Table:
             number[key] += count
             time[key] += int(total)
     rows = [
-        [*key, f"{number[key]:,}", wording.duration(total)]
+        [*key, f"{number[key]:,}", wording.duration(total) if total else trace_view.NOT_TIMED]
         for key, total in time.most_common(_LINES_SHOWN)
     ]
     return Table(["line", "code", "what", "count", "total"], rows, numeric=(3, 4))
@@ -134,8 +134,7 @@ def _by_line(trace: Trace) -> Table:
 
 def _launches_of(trace: Trace, name: str) -> np.ndarray[tuple[int], np.dtype[np.intp]]:
     """Their indices among all launches."""
-    is_it = np.array([each.name == name for each in trace.activities], bool)
-    return np.flatnonzero(is_it[trace.which[trace.launches]])
+    return np.flatnonzero(trace.where(lambda each: each.name == name)[trace.launches])
 
 
 def labels(recording: Recording) -> dict[int, tuple[str, int]]:
@@ -182,8 +181,8 @@ def why_not_kept(recording: Recording, step: int) -> tuple[str, str]:
     name = trace.activities[place].name
     choice = f"{name}:{int(np.searchsorted(_launches_of(trace, name), step))}"
     remedy = f"Profile again with {_option(recording, 'keep', choice)}."
-    if other := next((each.step for each in recording.kept if each.source.name == name), None):
-        remedy += f" Step {other} is a launch of {name} that was kept."
+    if other := next((each for each in recording.kept if each.source.name == name), None):
+        remedy += f" Step {other.step} is a launch of {name} that was kept."
     return "its data was not kept", remedy
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pyopencl as cl
+import pyopencl.tools
 from pyopencl import Buffer, CommandQueue, enqueue_nd_range_kernel
 
 import clexplore
@@ -51,6 +52,10 @@ __kernel void widen(__global const uchar4 *bytes, __global int *words) {
     words[get_global_id(0)] = 0x300;
     words[get_global_id(0)] += bytes[get_global_id(0)].y;
 }
+typedef union { int whole; float real; } Either;
+__kernel void either(__global Either *x, __global const float3 *points) {
+    x[get_global_id(0)].real += points[0].z * TWO;
+}
 """
 RULE = np.dtype([("tag", "i1"), ("scale", "f4"), ("shift", "i4")], align=True)
 COPY = cl.mem_flags.COPY_HOST_PTR
@@ -59,7 +64,10 @@ ONE = np.int32(1)
 
 
 def build(context):
-    return cl.Program(context, SOURCE).build(["-D", "RATE=0.25f"])
+    is_pocl = "Portable" in context.devices[0].platform.name  # It drops the quotes.
+    return cl.Program(context, SOURCE).build(
+        ["-D", "RATE=0.25f", '-DTWO="2"' if is_pocl else "-DTWO=2"]
+    )
 
 
 def buffer(context, array, flags=0):
@@ -121,6 +129,11 @@ def arguments(context):
         program.overrun(queue, (64,), (16,), a)
         program.widen(queue, (64,), None, b, b)
         found["words"] = read(queue, b)
+
+        # The pool's block is larger than was asked for, and 9 floats are two and a bit float3.
+        block = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue))(4000)
+        cl.enqueue_copy(queue, block, np.ones(1000, np.float32))
+        program.either(queue, (1000,), None, block, buffer(context, np.ones(9, np.float32)))
     return prof, found
 
 
@@ -215,10 +228,13 @@ def habits(context, are_bad):
             host[2000] += not are_bad
             cl.enqueue_copy(queue, x, host)  # round-trip
         for _ in range(100):
-            bump(queue, (64,), None, x, ONE)  # launch-bound
+            # The gate stands in for a driver's latency, which differs from machine to machine.
+            gate = cl.UserEvent(context)
+            threading.Timer(0.001, gate.set_status, [0]).start()
+            bump(queue, (64,), None, x, ONE, wait_for=[gate])  # launch-bound
             if are_bad:
                 queue.finish()  # wait-after-launch
-                time.sleep(0.001)
+        queue.finish()
     return prof, {}
 
 

@@ -51,6 +51,22 @@ def test_waits_matter_only_if_they_cost_and_nothing_is_read():
     assert advice(([(KERNEL, 100)] * 10 + [(WAIT, 20)]) * 50) == {}
 
 
+def test_the_hosts_other_work_is_blamed_neither_on_the_wait_nor_on_launching():
+    starts = np.repeat(np.arange(50) * 10**7, 2)
+    trace = Trace.of([KERNEL, WAIT] * 50, starts, starts + 10**5)
+    (found,) = findings(Evidence(trace, 5 * 10**8))
+    assert "what the host does in between" in found.remedy
+
+
+def test_a_few_contexts_may_each_build_a_program():
+    def builds(*contexts):
+        made = [BuildMade(0, 10**6, 0, 0, ("k",), context) for context in contexts]
+        return advice([(BUILD, 1000)] * len(made), builds=made)
+
+    assert builds(1, 2) == {} and "rebuilt" in builds(1, 2, 2)
+    assert "in 4 contexts" in builds(1, 2, 3, 4)["rebuilt"].message
+
+
 def test_a_build_in_between_does_not_hide_a_launch_bound_loop():
     loop = [(KERNEL, 2), (WAIT, 10)] * 50
     assert advice([*loop, (BUILD, 10**6), *loop])["launch-bound"].line == 1

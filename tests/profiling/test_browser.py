@@ -37,7 +37,9 @@ def test_choosing_a_launch_opens_it(cpu, chromium, tmp_path):
         choice = cell.get_by_label("Open in the explorer")
         expect(choice).to_contain_text(re.compile(r"bump:2,\sfrom\sIn\[2\]\sline\s5"))
         choice.select_option(index=1)
-        expect(cell.locator(".clx-readout")).to_contain_text(re.compile(r"size 32\s+groups 8"))
+        expect(cell.locator(".clx-readout")).to_contain_text(
+            re.compile(r"correct[\s\S]*size 32\s+groups 8")
+        )
         cell.get_by_role("button", name="As a cell").click()
         expect(cell.locator("textarea")).to_have_value(
             re.compile(r"%%clkernel --kernel bump --global 256 --local 32.*steps\[2\]", re.S)

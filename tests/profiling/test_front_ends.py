@@ -23,7 +23,7 @@ threading.Thread(target=lambda: (time.sleep(0.1), count(queue, (1,), None, x).wa
 """
 
 
-@pytest.mark.parametrize("ending", ["sys.exit(3)", "1 / 0"])
+@pytest.mark.parametrize("ending", ["sys.stderr.close(); sys.exit(3)", "1 / 0"])
 def test_a_script_runs_as_under_python(cpu, run_python, tmp_path, ending):
     (tmp_path / "neighbour.py").touch()
     (tmp_path / "it.py").write_text(LAUNCH.format(name=cpu.name) + SCRIPT.format(ending=ending))

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import clexplore
+from clexplore.model import wording
+from clexplore.views.trace import table
 
 
 def test_a_solver_has_its_own_times_lines_and_results(profiled, device):
@@ -79,6 +81,10 @@ def test_a_launch_that_waits_for_the_program_hangs_nothing(profiled, device):
     assert set(found["x"]) == {2}
     assert [step.is_kept for step in prof.steps] == [True, False]
     assert "had not finished" in prof.cautions[0]
+    # The launch that was not timed is counted, and does not halve the mean.
+    trace, took = prof.recording.trace, wording.duration(prof.kernels["bump"].total_ns)
+    assert table(trace, 1).rows[0][:4] == ["bump", "2", took, took]
+    assert table(trace.part(trace.launches[1:]), 1).rows[0][:4] == ["bump", "1", "", "not timed"]
 
 
 def test_errors_pass_through_and_the_hooks_are_gone(profiled, device):
@@ -101,8 +107,10 @@ def test_keeping_by_name_and_index(profiled, cpu):
     assert [step.index for step in prof.kept] == [0, 19]
     assert np.array_equal(prof.steps[0].arguments()["u"], found["start"])
     assert "Did you mean heat?" in prof.cautions[0] and "The last is heat:19" in prof.cautions[1]
-    with pytest.raises(clexplore.OptionError, match='keep="heat:7"'):
+    with pytest.raises(clexplore.OptionError, match=r'(?s)keep="heat:7".*Step 0 is'):
         prof.steps[7].run()
+    with pytest.raises(IndexError, match="no step 20"):
+        prof.steps[20]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,10 @@ import numpy as np
 import pytest
 
 import clexplore
+from clexplore.model.recording import KernelSource
+from clexplore.model.types import Opaque
+from clexplore.profiling.arguments import _typed
+from clexplore.profiling.sources import has_global_variables
 from tests.support import python
 
 
@@ -22,7 +26,7 @@ def test_a_mistyped_argument_is_not_passed_over(profiled, cpu):
 
 def test_sub_buffers_offsets_aliases_local_memory_structs_and_images(profiled, device):
     prof, found = profiled("arguments", device)
-    mixed, hidden, overlapping, look, _, widen = prof.steps
+    mixed, hidden, overlapping, look, _, widen, _ = prof.steps
     assert (mixed.ndrange.global_size, mixed.ndrange.offset) == ((48,), (16,))
     outputs = mixed.run(repeat=1).outputs
     assert (outputs["b"] == found["b"]).all() and (outputs["rules"] == found["rules"]).all()
@@ -38,6 +42,11 @@ def test_local_memory_grows_with_the_group_and_never_shrinks(profiled, cpu):
     mixed = profiled("arguments", cpu)[0].steps[0]
     sizes = [mixed.run(local_size=n, repeat=1).launch.arguments[5].nbytes for n in (8, 48)]
     assert sizes == [64, 192]
+
+
+def test_no_spare_room_hides_an_overrun(profiled, cpu):
+    given = profiled("arguments", cpu)[0].steps[6].arguments()
+    assert (len(given["x"]), len(given["points"])) == (1000, 2)
 
 
 def test_a_planted_overrun_is_found_at_its_line(profiled, cpu):
@@ -74,8 +83,8 @@ def test_the_cell_and_the_script(profiled, cpu, notebook, run_python, tmp_path):
     assert notebook["prof"] == "taken" and notebook["prof2"] is prof
     notebook.ok(prof.steps[3].cell())
     assert (notebook["look_run"].outputs["to"] == found["image"]).all()
-    script = prof.steps[0].to_script() + "    print(outputs['b'].tolist())"
-    assert run_python(cpu, "-c", script).stdout.endswith(f"{found['b'].tolist()}\n")
+    script = prof.steps[6].to_script() + "    print(set(outputs['x']['real'].tolist()))"
+    assert run_python(cpu, "-c", script).stdout.endswith("{3.0}\n")
 
 
 @pytest.mark.parametrize(
@@ -89,6 +98,27 @@ def test_kernels_that_libraries_generate(profiled, cpu, program, line):
     steps = [step for step in prof.steps if step.origin.text.endswith(f"# {line}")]
     outputs = steps[-1].run(repeat=1).outputs.values()
     assert found[line].tobytes() in [each.tobytes() for each in outputs]
+
+
+@pytest.mark.parametrize(
+    ("text", "has_any"),
+    [
+        ("global int calls[(2)];", True),
+        ("kernel void k() { static global int calls = 0; }", True),
+        (
+            "constant int n = 1; int f(int); kernel void k() { int i; static const int j = 0; }",
+            False,
+        ),
+    ],
+)
+def test_global_variables_are_seen_also_in_a_header(text, has_any):
+    source = KernelSource("k", '#include "k.h"', ("-cl-std=CL2.0",), pasted=text)
+    assert has_global_variables(source) == has_any
+
+
+def test_pyopencls_complex_numbers_come_back_as_numpys():
+    numbers = np.complex64([1 + 2j, 3j])
+    assert _typed(numbers.view(np.uint8), Opaque("cfloat_t", 8)).tolist() == numbers.tolist()
 
 
 def test_saving_holds_the_data_only_when_asked(profiled, cpu, tmp_path):

@@ -21,6 +21,7 @@ from clexplore.profiling.recording.commands import COMMANDS, IGNORED, ORDERING, 
 from clexplore.profiling.recording.keeper import frozen, packed
 from clexplore.profiling.recording.patches import Patches
 from clexplore.profiling.recording.queues import with_profiling
+from clexplore.profiling.recording.snapshots import ASKED_BYTES
 
 if TYPE_CHECKING:
     from clexplore.profiling.recording.recorder import Recorder
@@ -79,6 +80,8 @@ def install(patches: Patches, follows_arguments: bool) -> str:
     patches.method(subprocess.Popen, "__init__", "new processes", _hook(_then, _new_process))
     if hasattr(os, "fork"):
         patches.function(os, "fork", "", _hook(_fork))
+    for name in ("allocate", "__call__") if follows_arguments else ():
+        patches.method(_cl.MemoryPool, name, "the sizes of pooled buffers", _hook(_pooled))
     setters = [name for name in vars(Kernel) if name.startswith("_set_arg")] + ["set_arg"]
     for name in setters if follows_arguments else ():
         if name not in _SETTERS:
@@ -103,11 +106,18 @@ def _launch(original: Function) -> Function:
         g_times_l: bool = False,
         allow_empty_ndrange: bool = False,
     ) -> Any:
-        sizes = global_work_size, local_work_size, global_work_offset
+        call = (
+            kernel,
+            global_work_size,
+            local_work_size,
+            global_work_offset,
+            wait_for,
+            g_times_l,
+            allow_empty_ndrange,
+        )
         if (recorder := active) and isinstance(kernel, Kernel) and isinstance(queue, CommandQueue):
-            flags = g_times_l, allow_empty_ndrange
-            return recorder.launch(original, queue, kernel, sizes, wait_for, flags)
-        return original(queue, kernel, *sizes, wait_for, g_times_l, allow_empty_ndrange)
+            return recorder.launch(original, queue, call)
+        return original(queue, *call)
 
     return enqueue_nd_range_kernel
 
@@ -116,8 +126,10 @@ def _setter(read: Function, original: Function) -> Function:
     def set_arguments(kernel: Any, *args: Any, **keywords: Any) -> None:
         state = None
         if recorder := active:
-            with recorder.guard:
+            try:  # It runs for every launch, and `with` would cost more than all the rest.
                 state = recorder.keeper.state(kernel)
+            except Exception as error:
+                recorder.guard.note(error)
         if not (recorder and state and state.code.is_wanted):
             original(kernel, *args, **keywords)
             return
@@ -128,6 +140,17 @@ def _setter(read: Function, original: Function) -> Function:
             state.values = known | read(*args, **keywords)
 
     return set_arguments
+
+
+def _pooled(original: Function) -> Function:
+    def allocate(pool: Any, size: int) -> Any:
+        block = original(pool, size)
+        if recorder := active:
+            with recorder.guard:
+                setattr(block, ASKED_BYTES, int(size))
+        return block
+
+    return allocate
 
 
 def _command(command: Command, original: Function) -> Function:

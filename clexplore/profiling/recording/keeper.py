@@ -95,6 +95,8 @@ class Keeper:
             source = earlier.source
         if (name, source) not in self._codes:
             whole = source if isinstance(source, str) else _with_includes(source)
+            if not isinstance(whole, str) and has_global_variables(whole):
+                whole = "its program has global variables, whose values cannot be read"
             self._codes[name, source] = Code(name, whole, is_wanted)
         return self._codes[name, source]
 
@@ -112,10 +114,7 @@ class Keeper:
         # Only the devices that it was built for have the options.
         given = [program.get_build_info(d, cl.program_build_info.OPTIONS) for d in program.devices]
         text = text.decode(errors="replace") if isinstance(text, bytes) else text
-        source = KernelSource(kernel.function_name, text, _words(max(given, key=len)))
-        if has_global_variables(source):
-            return "its program has global variables, whose values cannot be read"
-        return source
+        return KernelSource(kernel.function_name, text, _words(max(given, key=len)))
 
     def wants(self, code: Code) -> bool:
         """Whether to keep the launch that is about to be made."""
@@ -237,7 +236,7 @@ def packed(code: bytes, value: Any) -> bytes:
 
 
 def _words(options: str) -> tuple[str, ...]:
-    """Quotes inside a macro's value stay, as compilers keep them. Those round a word go."""
+    """Quotes inside a macro's value stay, for the driver to read. Those round a word go."""
     words: Iterable[str] = re.findall(r'(?:"[^"]*"|\S)+', options)
     return tuple(re.sub(r'^(-I)?"(.*)"$', r"\1\2", word) for word in words)
 

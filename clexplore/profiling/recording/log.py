@@ -47,8 +47,6 @@ class Log:
         self._excerpts: dict[Origin, Excerpt] = {}
         self._threads: dict[int, int] = {}
         self._gates: list[Any] = []
-        self._meetings: dict[int, tuple[int, int]] = {}
-        """For each clock, one moment by the host and by the device."""
         # Three numbers for each step: its activity, start and end. The activity is inverted once
         # the times are a device's.
         self._rows = array("q")
@@ -106,14 +104,14 @@ class Log:
 
     def on_device(self, place: int, lane: Lane, event: Any, enqueued_ns: int) -> int:
         """Returns its row."""
-        step, pending = (place, enqueued_ns, enqueued_ns), lane.pending
+        step, pending, rows = [place, enqueued_ns, enqueued_ns], lane.pending, self._rows
         with self.lock:
-            row = len(self._rows) // 3
-            self._rows.extend(step)
-            pending.append((row, event))
+            at = len(rows)
+            rows.fromlist(step)
+            pending.append((at, event))
             if not len(pending) % _READ_EVERY:
                 self._read_finished(lane)
-        return row
+        return at // 3
 
     def waits_for(self, events: Iterable[Any]) -> None:
         """Notes those that only the program can complete."""
@@ -121,34 +119,35 @@ class Log:
             with self.lock:
                 self._gates = [*filter(status, self._gates[-64:]), *gates]
 
-    def _read_finished(self, lane: Lane) -> None:
-        pending = lane.pending
-        while pending and (state := pending[0][1].get_info(_STATUS)) <= 0:
-            self._read(lane, *pending.popleft(), state)
-
-    def _read(self, lane: Lane, row: int, event: Any, state: int) -> None:
-        rows, at, stamp = self._rows, 3 * row, event.get_profiling_info
-        if state:
-            self.untimed["failed" if state < 0 else "unfinished"] += 1
-            return
-        try:
-            queued, start, end = stamp(_QUEUED), stamp(_START), stamp(_END)
-        except cl.Error:
-            self.untimed["unprofiled"] += 1
-            return
-        if not 0 <= start <= end < 2**63:
-            self.untimed["failed"] += 1
-            return
-        # A command is stamped as queued just after the host read its own clock. The pair that
-        # lies closest together says best how far the two clocks are apart.
-        host, device = rows[at + 1], queued if 0 < queued <= start else start
-        best = self._meetings.get(lane.clock)
-        if best is None or host - device > best[0] - best[1]:
-            self._meetings[lane.clock] = host, device
-        if end < _DUMMIES_BELOW:
-            self.untimed["timeless"] += 1
-            return
-        rows[at], rows[at + 1], rows[at + 2] = ~rows[at], start, end
+    def _read_finished(self, lane: Lane, is_last: bool = False) -> None:
+        """Up to the first event that has not ended; or all, if this `is_last`."""
+        pending, rows = lane.pending, self._rows
+        while pending:
+            at, event = pending[0]
+            if (state := event.get_info(_STATUS)) > 0 and not is_last:
+                return
+            pending.popleft()
+            if state:
+                self.untimed["failed" if state < 0 else "unfinished"] += 1
+                continue
+            try:
+                queued = event.get_profiling_info(_QUEUED)
+                start, end = event.get_profiling_info(_START), event.get_profiling_info(_END)
+            except cl.Error:
+                self.untimed["unprofiled"] += 1
+                continue
+            if not 0 <= start <= end < 2**63:
+                self.untimed["failed"] += 1
+                continue
+            if end < _DUMMIES_BELOW:
+                self.untimed["timeless"] += 1
+                continue
+            # A command is stamped as queued just after the host read its own clock. The pair that
+            # lies closest together says best how far the two clocks are apart.
+            device = queued if 0 < queued <= start else start
+            if (lead := rows[at + 1] - device) > lane.lead:
+                lane.lead, lane.met = lead, device
+            rows[at], rows[at + 1], rows[at + 2] = ~rows[at], start, end
 
     def drain(self, should_wait: bool) -> None:
         """Reads the events that are left. It never blocks on one, since it may never end."""
@@ -170,9 +169,7 @@ class Log:
                     time.sleep(2e-4)
         with self.lock:
             for lane in self.lanes:
-                while lane.pending:
-                    row, event = lane.pending.popleft()
-                    self._read(lane, row, event, status(event))
+                self._read_finished(lane, is_last=True)
                 lane.twin = None
 
     def trace(self, zero_ns: int) -> Trace:
@@ -183,9 +180,11 @@ class Log:
         is_devices = rows[:, 0] < 0
         which = np.where(is_devices, ~rows[:, 0], rows[:, 0]).astype(np.int32)
         times, queues = rows[:, 1:], np.array([each.queue for each in activities], np.int32)[which]
+        best = {lane.clock: lane for lane in sorted(self.lanes, key=lambda lane: lane.lead)}
         for lane in self.lanes:
             lane.device = calibrated(lane)
-            host, device = self._meetings.get(lane.clock, (0, 0))
+            device = best[lane.clock].met
+            host = device + best[lane.clock].lead
             its = is_devices & (queues == lane.number)
             since_ns = np.rint((times[its] - device) * lane.device.tick_ns)
             times[its] = host + since_ns.astype(np.int64)

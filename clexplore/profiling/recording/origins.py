@@ -20,10 +20,16 @@ class Origins:
     def __init__(self) -> None:
         self._is_own: dict[str, bool] = {}
 
-    def here(self) -> Origin:
-        """Of the hook that calls this. It runs for every launch, so it does little."""
+    def here(self, skipped: int = 1) -> Origin:
+        """Of the hook that calls this. It runs for every launch, so it does little.
+
+        The `skipped` frames, this one first, are known to be ours. Each that is looked at costs.
+        """
         known = self._is_own
-        frame: FrameType | None = sys._getframe(1)
+        try:
+            frame: FrameType | None = sys._getframe(skipped)
+        except ValueError:  # Native code called the hook.
+            frame = None
         while frame:
             file = frame.f_code.co_filename
             is_own = known.get(file)

@@ -45,7 +45,10 @@ class Lane:
     owners: tuple[Any, Any] | None
     """Its context and its device, until the recording ends."""
     pending: deque[tuple[int, Any]] = field(default_factory=deque)
-    """Rows of the log whose events have not been read yet."""
+    """Events that have not been read yet, each with where its step starts in the log."""
+    met: int = 0
+    lead: int = -(2**63)
+    """How far the host's clock was ahead, at the moment `met` by the device's."""
 
 
 def new_lane(queue: Any, number: int, devices: dict[int, Device]) -> Lane:

@@ -152,44 +152,41 @@ class Recorder:
         if len(self._unseen) < _MOST_GAPS:
             self._unseen.setdefault(what, self.origins.here())
 
-    def launch(
-        self,
-        original: Callable[..., Any],
-        queue: Any,
-        kernel: Any,
-        sizes: tuple[Any, Any, Any],
-        wait_for: Any,
-        flags: tuple[bool, bool],
-    ) -> Any:
+    def launch(self, original: Callable[..., Any], queue: Any, call: tuple[Any, ...]) -> Any:
         """It runs for every launch, so it has `try` for the guard, which costs nothing."""
+        kernel, size, local, offset, wait_for, counts_groups, may_be_empty = call
         log, taken = self.log, None
         try:
-            state, lane, origin = self.keeper.state(kernel), log.lane(queue), self.origins.here()
+            state, lane, origin = self.keeper.state(kernel), log.lane(queue), self.origins.here(3)
             code = state.code
             if wait_for:
                 log.waits_for(wait_for := list(wait_for))
             if (is_wanted := code.is_wanted) and self.keeper.wants(code):
-                taken = self._take(queue, state, _ndrange(sizes, flags[0]), wait_for, origin)
+                ndrange = _ndrange(size, local, offset, counts_groups)
+                taken = self._take(queue, state, ndrange, wait_for, origin)
                 if isinstance(taken, Taken):  # The queue may be out of order.
                     wait_for = [*(wait_for or ()), *taken.events]
         except Exception as error:
-            event = original(queue, kernel, *sizes, wait_for, *flags)
+            event = original(queue, *call[:4], wait_for, *call[5:])
             self.guard.note(error)
             return event
         start = perf_counter_ns()
         if twin := lane.twin:
-            event = twin.enqueue(original, kernel, *sizes, wait_for, *flags)
+            event = twin.enqueue(original, *call[:4], wait_for, *call[5:])
         else:
-            event = original(queue, kernel, *sizes, wait_for, *flags)
+            event = original(
+                queue, kernel, size, local, offset, wait_for, counts_groups, may_be_empty
+            )
         try:
             if perf_counter_ns() - start > _SLOW_ENQUEUE_NS:
                 log.on_host("wait", "enqueue", origin, start)
             try:
-                place = self._launches[code, lane, origin, sizes, flags]
-            except (KeyError, TypeError):
-                if (ndrange := _ndrange(sizes, flags[0])) is None:
-                    return event  # An empty range, which launches nothing.
-                place = self._new_launch((code, lane, origin, sizes, flags), ndrange)
+                place = self._launches[code, lane, origin, size, local, offset, counts_groups]
+            except (KeyError, TypeError):  # Lists and arrays cannot be a key.
+                key = code, lane, origin, _plain(size), _plain(local), _plain(offset), counts_groups
+                if (found := self._launch_place(key)) is None:
+                    return event
+                place = found
             row = log.on_device(place, lane, event, start)
             if is_wanted:
                 with log.lock:
@@ -198,17 +195,18 @@ class Recorder:
             self.guard.note(error)
         return event
 
-    def _new_launch(self, key: tuple[Any, ...], ndrange: NDRange) -> int:
-        code, lane, origin, sizes, flags = key
-        # Sizes given as lists or arrays cannot be a key, and are slower to look up.
-        plain = tuple(None if size is None else tuple(map(operator.index, size)) for size in sizes)
-        key = code, lane, origin, plain, flags
-        if key not in self._launches:
-            if len(self._launches) >= MOST_SHAPES:
-                return self.log.place("kernel", code.name, lane.number, origin, variant=code)
-            place = self.log.place("kernel", code.name, lane.number, origin, 0, ndrange, code)
-            self._launches[key] = place
-        return self._launches[key]
+    def _launch_place(self, key: tuple[Any, ...]) -> int | None:
+        """None for an empty range, which launches nothing."""
+        if (place := self._launches.get(key)) is not None:
+            return place
+        code, lane, origin, *sizes = key
+        if (ndrange := _ndrange(*sizes)) is None:
+            return None
+        if len(self._launches) >= MOST_SHAPES:
+            return self.log.place("kernel", code.name, lane.number, origin, variant=code)
+        place = self.log.place("kernel", code.name, lane.number, origin, 0, ndrange, code)
+        self._launches[key] = place
+        return place
 
     def _take(
         self,
@@ -314,10 +312,12 @@ class Recorder:
         if source and name == "program":
             text = f"{source!s} {options or ''}"
             devices = tuple(device.int_ptr for device in program.devices)
+            context = program.context.int_ptr
             but_numbers = re.sub(r"(?<![\w.])-?\.?\d[\w.]*", "", text)
             kernels = tuple(filter(None, program.kernel_names.split(";")))
             identity, likeness = hash((text, devices)), hash((but_numbers, devices))
-            self._builds.append(advice.BuildMade(place, duration, identity, likeness, kernels))
+            made = advice.BuildMade(place, duration, identity, likeness, kernels, context)
+            self._builds.append(made)
 
 
 def _through(lane: Lane | None, queue: Any, command: Callable[..., Any]) -> Callable[..., Any]:
@@ -325,10 +325,14 @@ def _through(lane: Lane | None, queue: Any, command: Callable[..., Any]) -> Call
     return partial(twin.enqueue, command) if twin else partial(command, queue)
 
 
-def _ndrange(sizes: tuple[Any, Any, Any], counts_groups: bool) -> NDRange | None:
+def _plain(sizes: Any) -> tuple[int, ...] | None:
+    return None if sizes is None else tuple(map(operator.index, sizes))
+
+
+def _ndrange(size: Any, local: Any, offset: Any, counts_groups: bool) -> NDRange | None:
     """None for one that is empty, or that pyopencl is about to refuse."""
     try:
-        size, local, offset = (s if s is None else tuple(map(operator.index, s)) for s in sizes)
+        size, local, offset = _plain(size), _plain(local), _plain(offset)
     except TypeError:
         return None
     if size and local and counts_groups:

@@ -16,6 +16,8 @@ from clexplore.model.types import Array
 from clexplore.profiling.recording.log import status
 
 UNSET = object()
+ASKED_BYTES = "_clexplore_bytes"
+"""Set on a memory pool's block, whose spare room at the end would hide an overrun."""
 
 
 class CannotKeep(Exception):
@@ -122,7 +124,7 @@ def _region(memory: Any) -> _Region:
     if memory.type == cl.mem_object_type.BUFFER:
         # Through its parent, so that sub-buffers of one buffer are seen to overlap.
         parent, start = memory.associated_memobject, memory.offset
-        size = memory.get_info(cl.mem_info.SIZE)
+        size = getattr(memory, ASKED_BYTES, 0) or memory.get_info(cl.mem_info.SIZE)
         return _Region(memory, 0, size) if parent is None else _Region(parent, start, start + size)
     if memory.type not in (cl.mem_object_type.IMAGE2D, cl.mem_object_type.IMAGE3D):
         kind = _name(cl.mem_object_type, memory.type)
