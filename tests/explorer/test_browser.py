@@ -8,6 +8,7 @@ import pytest
 from nbconvert import HTMLExporter
 from playwright.sync_api import expect
 
+from clexplore.engine import runtimes
 from tests.explorer.driving import COUNT, HALVE, MOODY
 from tests.jupyterlab import jupyterlab
 from tests.support import VADD
@@ -49,6 +50,22 @@ CELLS = [
     PIPELINE,
     "%%clkernel --global 16 --local [8, 16] --out x" + MOODY,
 ]
+HOST = """\
+%load_ext clexplore
+import os
+os.environ.update({environment!r})
+import numpy as np, pyopencl as cl
+listed = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+context = cl.Context([next(each for each in listed if each.name.split() == {name!r}.split())])
+source = "__kernel void bump(__global int *x) {{ x[get_global_id(0)] += 1; }}"
+"""
+PROFILED = """\
+%%clprofile --keep bump:2
+queue, bump = cl.CommandQueue(context), cl.Program(context, source).build().bump
+x = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=np.zeros(256, np.int32))
+for _ in range(3):
+    bump(queue, (256,), (32,), x).wait()
+"""
 # At each frame, notes any panel that is not marked and yet speaks of another group size.
 WATCH = r"""root => {
     const watch = (window.watch = {frames: 0, stale: []});
@@ -396,3 +413,19 @@ def test_interrupt_stops_an_endless_loop_and_the_next_cell_works(lab):
     )
     lab.run(4)
     expect(lab.cell(4).locator(".clx-badge")).to_contain_text("correct")
+
+
+def test_a_launch_chosen_in_a_profile_opens_and_becomes_a_cell(lab, cpu):
+    host = HOST.format(name=cpu.name, environment=runtimes.environment(cpu.runtime))
+    lab.open("profile.ipynb", [host, PROFILED])
+    lab.run_all()
+    shown = Shown(lab, 1)
+    expect(shown.cell).to_contain_text("Waiting for Python")
+    choice = shown.cell.get_by_label("Open in the explorer")
+    expect(choice).to_contain_text(re.compile(r"bump:2,\sfrom\sIn\[2\]\sline\s5"))
+    choice.select_option(index=1)
+    shown.says("correct.*group size 32 groups 8")
+    shown.cell.get_by_role("button", name="As a cell").click()
+    expect(shown.cell.locator("textarea")).to_have_value(
+        re.compile(r"%%clkernel --kernel bump --global 256 --local 32.*steps\[2\]", re.S)
+    )

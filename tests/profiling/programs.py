@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 import warnings
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +69,9 @@ def build(context):
     return cl.Program(context, SOURCE).build(
         ["-D", "RATE=0.25f", '-DTWO="2"' if is_pocl else "-DTWO=2"]
     )
+
+
+built = cache(build)
 
 
 def buffer(context, array, flags=0):
@@ -139,7 +143,7 @@ def arguments(context):
 
 def commands(context):
     """One of each kind, on two queues and two threads."""
-    bump = build(context).bump
+    bump = built(context).bump
     with clexplore.profile() as prof:
         queue, other = CommandQueue(context), cl.CommandQueue(context, properties=0)
         x, y = Buffer(context, 0, 4096), Buffer(context, 0, 4096)
@@ -175,7 +179,7 @@ def pinning(context):
 
 def earlier(context):
     """All was made before, as in an earlier cell."""
-    queue, program = CommandQueue(context), build(context)
+    queue, program = CommandQueue(context), built(context)
     x, bump, halve = buffer(context, np.zeros(64, np.int32)), program.bump, program.halve
     halve.set_args(x, x)
     bump(queue, (64,), None, x, np.int32(10))
@@ -188,7 +192,7 @@ def earlier(context):
 
 
 def unrepeatable(context):
-    queue, program = CommandQueue(context, properties=PROFILING), build(context)
+    queue, program = CommandQueue(context, properties=PROFILING), built(context)
     x = buffer(context, np.zeros(2**18, np.int32))
     with clexplore.profile(keep_limit=0.5) as prof:
         loaded = cl.Program(context, context.devices, program.binaries).build()
@@ -203,7 +207,7 @@ def unrepeatable(context):
 
 def gated(context):
     """A queue that waits for the program itself must not hang the profiler."""
-    queue, program = CommandQueue(context, properties=PROFILING), build(context)
+    queue, program = CommandQueue(context, properties=PROFILING), built(context)
     bump = program.bump
     x, first, never = buffer(context, np.zeros(64, np.int32)), *map(cl.UserEvent, [context] * 2)
     with clexplore.profile(keep="all") as prof:
@@ -217,10 +221,10 @@ def gated(context):
 
 def habits(context, are_bad):
     queue, host = CommandQueue(context, properties=PROFILING), np.arange(4096, dtype=np.int32)
-    x, bump = buffer(context, host), build(context).bump
+    x, bump = buffer(context, host), built(context).bump
     bump(queue, (64,), None, x, ONE).wait()
     with clexplore.profile(keep="none") as prof:
-        for _ in range(3 if are_bad else 1):
+        for _ in range(2 if are_bad else 1):
             build(context)  # rebuilt
         for _ in range(5):
             bump(queue, (64,), None, x, ONE)
@@ -253,7 +257,7 @@ def names():
 
 
 def failing(context):
-    program, x = build(context), buffer(context, np.zeros(64, np.int32))
+    program, x = built(context), buffer(context, np.zeros(64, np.int32))
     bump = program.bump
     queue, found = CommandQueue(context, properties=PROFILING), {}
 

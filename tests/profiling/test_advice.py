@@ -26,7 +26,7 @@ def test_bad_habits_are_found_at_their_lines(profiled, cpu):
     found = {each.kind: each for each in profiled("bad_habits", cpu)[0].findings}
     for kind in ("rebuilt", "round-trip", "wait-after-launch", "launch-bound"):
         assert found[kind].is_advice and found[kind].line == found[kind].excerpts[0].line
-    assert "build(" in found["rebuilt"].excerpts[0].text and "3 times" in found["rebuilt"].message
+    assert "build(" in found["rebuilt"].excerpts[0].text and "2 times" in found["rebuilt"].message
     assert "16 KiB" in found["round-trip"].message and "5 times" in found["round-trip"].message
     for kind in ("round-trip", "wait-after-launch", "launch-bound"):
         assert found[kind].excerpts[0].text.endswith(f"# {kind}")
