@@ -1,5 +1,6 @@
 """The Python API. It needs no IPython, and never changes the caller's arrays."""
 
+import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -10,6 +11,7 @@ from clexplore.evaluation.single import run_one
 from clexplore.model import wording
 from clexplore.model.device import Device
 from clexplore.model.errors import ArgumentError, OptionError
+from clexplore.model.formula import is_choices
 from clexplore.model.plan import Plan
 from clexplore.model.presentable import Presentable
 from clexplore.model.program import Build, Source
@@ -25,6 +27,7 @@ from clexplore.planning.matching import NoGlobalSize
 from clexplore.planning.resolver import Resolver
 from clexplore.planning.space import explore_space, first_point
 from clexplore.source.includes import in_this_folder, read_source
+from clexplore.tuning.precompile import start_helpers_early
 from clexplore.tuning.sweeps import run_sweep
 from clexplore.views.progress import terminal_progress
 from clexplore.views.signature import Built
@@ -61,6 +64,8 @@ class Kernel(Presentable):
         text = in_this_folder(Source(source) if isinstance(source, str) else source)
         with spelled(in_flags=False), exclusive():
             resolver = Resolver(with_keywords(Plan(text, kernel=name, device=device), given))
+            choices = filter(is_choices, resolver.plan.defines.values())
+            start_helpers_early(resolver.device, math.prod(len(each[:100]) for each in choices))
             first = resolver.at(first_point(resolver))
             self._adopt(resolver.plan, first.build(), first.signature())
             self._plan: Plan = with_keywords(self._plan, resolver.plan.word_choices)

@@ -49,6 +49,19 @@ def helper_count(device: Device, program_count: int) -> int:
     return count if count > 1 and not device.is_simulator else 0
 
 
+def start_helpers_early(device: Device, program_count: int) -> None:
+    """A GPU's take a second to start, which can overlap the first build and the making of data."""
+
+    def start(worker: Worker) -> None:
+        with contextlib.suppress(Error, Cancelled):
+            building.compile_program(device, discovery.TRIAL, worker)
+
+    wanted = helper_count(device, program_count) if device.kind == "gpu" else 0
+    for _ in range(wanted - len(list(spare_compilers))):
+        spare_compilers.put(worker := runtimes.new_worker(device.runtime, _HELPER_SETTINGS))
+        threading.Thread(target=start, args=[worker], name="clexplore-compile", daemon=True).start()
+
+
 class Precompiler:
     """A failure here is ignored: the main worker meets it again, and reports it."""
 
