@@ -106,11 +106,21 @@ def timed_together(gemm, device, runs):
 def race(gemm, device, options):
     seeds, seconds = range(options.seeds), options.seconds
     # Only the first of ours need run to the end, to be counted.
-    own = [contest(OURS, s, seconds / (2 if s else 1), options, device) for s in seeds]
+    own = [contest(OURS, s, seconds / (3 if s else 1), options, device) for s in seeds]
     entries = [(name, seed, seconds) for name in options.strategies for seed in seeds]
     with ThreadPoolExecutor(len(entries) if options.together else 1) as pool:
         runs = list(pool.map(lambda entry: contest(*entry, options, device), entries))
-    times = timed_together(gemm, device, [*own, *runs])
+    if options.together:  # The strategy that found the best times is counted with the host to itself.
+        ends = (min((ns for *_, ns in trials), default=math.inf) for trials in runs)
+        finals = dict(zip(entries, ends, strict=True))
+        chosen = min(
+            options.strategies,
+            key=lambda name: statistics.median(finals[name, seed, seconds] for seed in seeds),
+        )
+        alone = [contest(chosen, 0, seconds, options, device)]
+    else:
+        alone = runs
+    times = timed_together(gemm, device, [*own, *runs, *alone])
     best = min(times.values())
     print(f"      best known: {best / 1e3:.1f} µs, {2 * gemm.n**3 / best / 1e3:.1f} TFLOP/s")
 
@@ -129,7 +139,9 @@ def race(gemm, device, options):
         for name in options.strategies
     }
     their_s = min(arrivals(name, several) for name, several in by_name.items())
-    tried = max(statistics.median(map(len, several)) for several in by_name.values())
+    if options.together:
+        arrivals(f"{chosen}, alone,", alone)
+    tried = statistics.median(map(len, alone))
     count = sum(when <= seconds for when, *_ in own[0])
     measured = f"{count} against {tried:g}, {count / max(tried, 1):.1f}×"
     report(f"configurations tried in {seconds:g} s", measured, "8×", count >= 8 * tried > 0)
@@ -140,7 +152,7 @@ def race(gemm, device, options):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("strategies", nargs="*", default=["genetic_algorithm"])
+    parser.add_argument("strategies", nargs="*", default=["bayes_opt"])
     parser.add_argument("--device", help="as for %%%%clkernel; the default device if left out")
     parser.add_argument("--seconds", type=float, default=30, help="for each run")
     parser.add_argument("--seeds", type=int, default=3)
@@ -148,7 +160,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--together",
         action="store_true",
-        help="run Kernel Tuner's side by side: enough to choose a strategy, but no fair race",
+        help="run Kernel Tuner's side by side, which slows them a little, and the best again alone",
     )
     parser.add_argument("--child", help=argparse.SUPPRESS)
     parser.add_argument("--seed", type=int, help=argparse.SUPPRESS)

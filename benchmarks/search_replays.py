@@ -149,7 +149,7 @@ def write_cache(path, tunable, times):
     path.write_text(json.dumps(header | {"cache": entries}, indent=""))
 
 
-def tries(device, strategies=("genetic_algorithm", "bayes_opt")):
+def tries(device, strategies=("genetic_algorithm", "bayes_opt", "hybrid_vndx")):
     for name, tunable in RECORDED.items():
         times, resolver = recording(name), resolver_of(tunable, device)
         space = explore_space(resolver)

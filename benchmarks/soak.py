@@ -105,7 +105,7 @@ class Notebook:
         self.ok("%%clkernel -D STEP=0 --repeat 1" + BUMP)
         pid = self.ok(
             "from clexplore.analysis import simulator_pool\n"
-            "from clexplore.measure.precompile import spare_compilers\n"
+            "from clexplore.tuning.precompile import spare_compilers\n"
             "simulator_pool.idle.clear(); spare_compilers.clear(); gc.collect()\n"
             "print(runtimes.shared_worker('system').pid)"
         )

@@ -6,12 +6,15 @@ each. The vector add warms both up; run alone, the first matmul also pays for th
 
 import contextlib
 import io
+import statistics
+import time
 
 import kernel_tuner
 import numpy as np
 from common import MATMUL, VADD, in_turns, never_seen, report, seconds, start
 
 import clexplore
+from clexplore.tuning.precompile import spare_compilers
 
 LOCAL_SIZES = [8, 16, 32, 64, 128, 256, 512, 1024]
 TILES = {"BX": [16, 32], "BY": [4, 8, 16], "WX": [1, 2, 4], "WY": [2, 4], "TK": [16, 32]}
@@ -122,8 +125,20 @@ def matmul(device):
 
     factor = 5 if device.kind == "gpu" else 1
     title = f"tiled matmul, {n} square, {count} configurations"
-    race(f"{title}, compile workers not yet started", ours, theirs, factor, 1)
-    race(f"{title}, within a minute of another sweep", ours, theirs, factor, 1)
+
+    def cold():
+        time.sleep(0.3)  # For the last sweep's helpers to become spares.
+        spare_compilers.clear()
+        return seconds(ours)
+
+    their_s, rounds = seconds(theirs), range(3 if device.kind == "gpu" else 1)
+    for state, own in (
+        ("compile workers not yet started", [cold() for _ in rounds]),
+        ("within a minute of another sweep", [seconds(ours) for _ in rounds]),
+    ):
+        ratio, times = their_s / statistics.median(own), ", ".join(f"{each:.2f}" for each in own)
+        measured = f"{times} against {their_s:.2f} s, {ratio:.1f}× faster"
+        report(f"{title}, {state}", measured, f"{factor}×", ratio >= factor)
 
 
 def verdicts(device):

@@ -68,6 +68,8 @@ class Exploration:
 
     def __init__(self, plan: Plan) -> None:
         # A pipeline's launches may leave their groups to the runtime, as they do in its runs.
+        if isinstance(plan.device, list):  # The explorer has its own control, with every device.
+            plan = replace(plan, device=plan.device[0])
         self.plan = check_conflicts(replace(with_own_data(plan), explore=not plan.function))
         self._resolver, self.evaluator = resolver_for(self.plan), Evaluator()
         with exclusive():

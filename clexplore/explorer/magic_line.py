@@ -18,6 +18,7 @@ from clexplore.model.formula import Formula, expression
 from clexplore.model.plan import OPTIONS, Option, Plan
 from clexplore.model.point import Nth
 from clexplore.planning.values import c_text
+from clexplore.source.includes import split_build_options
 from clexplore.views.blocks import Block, Message, Preformatted
 
 _NO_SPELLING = "\0"
@@ -30,7 +31,7 @@ def magic_line(exploration: Exploration) -> Iterator[Block]:
         yield from _call(exploration)
         return
     plan, words, unspelt = _settled(exploration), ["%%clkernel"], []
-    given = [name for name in OPTIONS if plan.has(name)]
+    given = [name for name, option in OPTIONS.items() if plan.has(name) and not option.for_sweeps]
     dropped = [name for name in given if name in _FOR_THE_WHOLE_RANGE and exploration.coverage()]
     for name in given:
         for text in () if name in dropped else _texts(OPTIONS[name], getattr(plan, name)):
@@ -78,13 +79,17 @@ def _settled(exploration: Exploration) -> Plan:
             return expression(f"({given.text})[{pick.index}]", "")
         return given[pick.index] if isinstance(given, list) else given
 
+    def word(axis: str, usual: Any) -> Any:
+        return picked(axis, plan.word_choices[axis]) if axis in plan.word_choices else usual
+
     own_shape = exploration.controls.sizes(setting).global_size[::-1]
     return replace(
         plan,
         file=str(plan.source.folder / plan.source.file)
         if plan.source.folder and plan.source.file
         else None,
-        kernel=exploration.kernel_name if exploration.has_other_kernels else None,
+        kernel=word("kernel", exploration.kernel_name) if exploration.has_other_kernels else None,
+        build_options=split_build_options(word("options", plan.build_options)),
         device=None if setting.device == discovery.select(None) else setting.device.label,
         global_size=setting.global_size,
         local_size=setting.local_size,
@@ -99,7 +104,6 @@ def _settled(exploration: Exploration) -> Plan:
         at=exploration.step(exploration.point)
         if plan.inspect and not plan.has("watch")
         else plan.at,
-        where=(),
         keep_as=None,
         exercise=None,
     )

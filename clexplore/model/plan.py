@@ -199,8 +199,7 @@ class Plan:
         "--where CONDITION", "conditions", "Tuning",
         "Keep only the configurations of a sweep for which this holds.", for_sweeps=True)
     budget: Any = _option(
-        "--budget SECONDS", "expression", "Tuning", "Bound the time of a sweep or a check.",
-        for_sweeps=True)
+        "--budget SECONDS", "expression", "Tuning", "Bound the time of a sweep or a check.")
     tries: Any = _option(
         "--tries N", "expression", "Tuning", "Try at most N legal configurations.",
         for_sweeps=True, least=1)

@@ -129,6 +129,10 @@ class Sweeper:
                 runner = self._runner(start, field, search)
                 search.run(runner, tries, deadline - spared_s, self._report)
             self._tries += search.tries
+            timed_on = {self.rows[p].device for p in search.ended if self.rows[p].timing}
+            if timed_on and "" not in timed_on:
+                note = f"No worker has {field.device.label}, on which the winner was chosen."
+                self.notes[f"{note} Start the sweep on the device that you tune for."] = None
             with self._turn(field.device):
                 field.hold_final(search.ended, deadline, Interleaving.seconds, self._report)
         finally:

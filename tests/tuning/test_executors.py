@@ -66,6 +66,7 @@ def test_another_devices_times_are_ranked_apart_and_its_finalists_run_here():
         [""] * 8,
     ]
     assert not any(row.device for row in sweep.tied) and "Elsewhere" in str(sweep)
+    assert f"No worker has {here.label}" in str(sweep)
 
 
 def test_one_measurement_at_a_time(cpu):
