@@ -110,7 +110,9 @@ def race(gemm, device, options):
     entries = [(name, seed, seconds) for name in options.strategies for seed in seeds]
     with ThreadPoolExecutor(len(entries) if options.together else 1) as pool:
         runs = list(pool.map(lambda entry: contest(*entry, options, device), entries))
-    if options.together:  # The strategy that found the best times is counted with the host to itself.
+    if (
+        options.together
+    ):  # The strategy that found the best times is counted with the host to itself.
         ends = (min((ns for *_, ns in trials), default=math.inf) for trials in runs)
         finals = dict(zip(entries, ends, strict=True))
         chosen = min(

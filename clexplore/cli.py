@@ -163,6 +163,8 @@ def _run(words: list[str]) -> int:
     ]
     variables = {"np": np, "rng": np.random.default_rng(0), "load": clexplore.load}
     plan = make_plan(in_file + typed, source, variables)
+    if save_to and plan.journal and os.path.realpath(save_to) == os.path.realpath(plan.journal):
+        raise OptionError(f"--save {save_to} would overwrite the journal.", "Give another path.")
     with terminal_progress(not plan.quiet) as progress:
         outcome = dispatch(plan, progress)
     try:

@@ -59,6 +59,7 @@ def _word_choices(option: Option, texts: list[str]) -> list[str] | None:
 
 
 def _expression(flag: str, text: str) -> Formula | str:
+    text = text.removesuffix("%") if flag == "--fail-if-slower" else text
     is_file = flag == "--baseline" and re.fullmatch(r"[^()'\"]+\.json", text)
     return text if is_file else expression(text, f"{flag} ")
 

@@ -196,9 +196,14 @@ def _difference(
         is_padded = _ratio(*given) < _PADDING and (agree or (wrote_alike and not reduces))
         if not is_padded:
             return told("elements", *given)
+    is_same_source = first.source == second.source
+    if reduces and is_same_source and first.work_items == second.work_items:
+        # A maximum or a mean of a part can be very near that of the whole.
+        for name, one in first.arguments.items():
+            if one != (other := second.arguments.get(name, one)) and max(one, other) in given:
+                return f"{name} = {other:,} against {one:,}", (one, other)
     if agree and counts:
         return None
-    is_same_source = first.source == second.source
     if main and reduces:
         may_regroup = first.strides or second.strides or first.macros != second.macros
         may_regroup |= not is_same_source

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 Status = Literal["ok", "wrong", "illegal", "build-failed", "crashed", "timeout"]
+FAULTY = ("wrong", "crashed", "timeout")
 
 
 def value_text(value: object) -> str:
@@ -183,7 +184,7 @@ class Sweep(Savable):
     @property
     def ok(self) -> bool:
         """Something ran correctly, and nothing that ran was wrong or faulty."""
-        faulty = any(r.status in ("wrong", "crashed", "timeout") or r.skips_work for r in self.rows)
+        faulty = any(r.status in FAULTY or r.skips_work for r in self.rows)
         is_too_slow = self.comparison is not None and self.comparison.is_too_slow
         best = self.best
         return best is not None and not (faulty or best.is_unchecked or is_too_slow)

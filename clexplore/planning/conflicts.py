@@ -8,6 +8,8 @@ from clexplore.model.spelling import spell
 
 SEARCHES = ("exhaustive", "random", "model")
 _EITHER_OR = {
+    ("fail_if_slower", "no_launch"): "{0} judges a launch's time, and {1} forbids the launch.",
+    ("fail_if_slower", "exercise"): "{1} grades the kernel itself, so {0} would judge nothing.",
     ("executor", "scheduler"): "{0} and {1} both say where to try the configurations.",
     ("explore", "slice_ms"): "the explorer launches in one piece, which {1} is meant to prevent.",
     ("explore", "no_launch"): "{0} launches the kernel, and {1} forbids it.",

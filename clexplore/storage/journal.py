@@ -42,6 +42,8 @@ class JournalFile:
     def __init__(self, path: str | Path) -> None:
         self._name, self._last_read = path, 0
         self._own: set[int | None] = set()
+        if path == "":
+            raise OptionError(f"{spell('journal')} is empty.", "Give a path for the file.")
         file = full_path(path)
         with self._explaining():
             self._check_header(file)

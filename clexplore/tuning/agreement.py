@@ -40,12 +40,14 @@ class _Camp:
 
 @dataclass(frozen=True, eq=False)
 class _Vote:
+    name: str
     camp: _Camp
     rivals: list[_Camp]
     """The camps of that array."""
     is_idle: bool
     """The array is as it was before."""
-    prepared: Prepared | None
+    source: tuple[str, Prepared | None]
+    """A configuration that gives this array, and its name for it."""
 
 
 @dataclass(frozen=True)
@@ -61,15 +63,17 @@ class Agreement(Generic[Member]):
     def __init__(self) -> None:
         self._camps: dict[tuple[str, tuple[int, ...]], list[_Camp]] = {}
         self._votes: dict[Member, list[_Vote]] = {}
-        self._skipped: dict[tuple[_Camp, _Camp, Prepared | None], int] = {}
+        self._skipped: dict[tuple[_Camp, _Camp, str, Prepared | None], int] = {}
         self._standings: dict[Member, _Standing] | None = None
 
     def add(self, member: Member, data: Data) -> None:
         votes = []
-        for name, array, before, dtype in _results(data):
+        results = _results(data)
+        taken = {name for name, *_ in results}
+        for name, array, before, dtype in results:
             rtol = loose_rtol(dtype) or None
             # Arrays of different shapes, such as one partial sum for each group, are not compared.
-            camps = self._camps.setdefault((name, array.shape), [])
+            camps = self._camps.setdefault((self._known_as(name, array, taken), array.shape), [])
             camp = next((each for each in camps if _is_in(each, array, dtype, rtol)), None)
             if camp is None:
                 camp = _Camp(name)
@@ -79,8 +83,16 @@ class Agreement(Generic[Member]):
             camp.members += 1
             is_idle = _is_unchanged(array, before)
             is_own = is_idle and camp.members <= _MOST_IDLE_TO_TEST
-            votes.append(_Vote(camp, camps, is_idle, data.prepared if is_own else camp.founder))
+            source = (name, data.prepared) if is_own else (camp.name, camp.founder)
+            votes.append(_Vote(name, camp, camps, is_idle, source))
         self._votes[member], self._standings = votes, None
+
+    def _known_as(self, name: str, array: Array, taken: set[str]) -> str:
+        """Another kernel may have another name for the same output."""
+        alike = [known for known, shape in self._camps if shape == array.shape]
+        if name not in alike and (other := next((n for n in alike if n not in taken), None)):
+            taken.add(name := other)
+        return name
 
     def is_outvoted(self, member: Member) -> bool:
         return self._standing(member).is_outvoted
@@ -112,16 +124,16 @@ class Agreement(Generic[Member]):
             return ""
         for vote, count in skipped.items():
             if count and vote.is_idle:
-                return f"it writes nothing to {vote.camp.name}, which other rows do"
+                return f"it writes nothing to {vote.name}, which other rows do"
             if count:
                 elements = wording.count(count, "element")
-                return f"it leaves {elements} of {vote.camp.name} unwritten that other rows write"
+                return f"it leaves {elements} of {vote.name} unwritten that other rows write"
         return ""
 
     def _left_out(self, vote: _Vote) -> int:
         for rival in vote.rivals:
             if rival is not vote.camp:
-                key = vote.camp, rival, vote.prepared
+                key = vote.camp, rival, *vote.source
                 if key not in self._skipped:
                     self._skipped[key] = _skipped(*key)
                 if self._skipped[key]:
@@ -153,7 +165,7 @@ def _is_unchanged(array: Array, before: Array | None) -> bool:
     return bool(alike(array[start], before[start]).all() and alike(array, before).all())
 
 
-def _skipped(camp: _Camp, rival: _Camp, prepared: Prepared | None) -> int:
+def _skipped(camp: _Camp, rival: _Camp, name: str, prepared: Prepared | None) -> int:
     """How many elements it leaves that the rival writes, if that is all their difference."""
     if camp.array is None or camp.before is None or rival.array is None or prepared is None:
         return 0
@@ -162,11 +174,11 @@ def _skipped(camp: _Camp, rival: _Camp, prepared: Prepared | None) -> int:
     differs, _ = mismatches(camp.array, rival.array, camp.array.dtype, camp.rtol)
     if differs is None or (differs & ~alike(camp.array, camp.before)).any():
         return 0
-    bound = prepared.bound[camp.name]
+    bound = prepared.bound[name]
     if bound.is_new or bound.parameter.write_only:
         # It may have written the very value that was there.
         reruns = Reruns(prepared, partial(DeviceSession, prepared.schedule.device))
-        if marked := reruns.on_marker(camp.name):
+        if marked := reruns.on_marker(name):
             differs = differs & marked[1]
     count, written = np.count_nonzero(differs), np.count_nonzero(~alike(rival.array, camp.before))
     return int(count) if count > _SHARE_THAT_IS_SKIPPED * written else 0
@@ -174,9 +186,9 @@ def _skipped(camp: _Camp, rival: _Camp, prepared: Prepared | None) -> int:
 
 def _poll(votes: list[_Vote], sizes: Counter[_Camp]) -> _Standing:
     dissent, is_outvoted = "", False
-    for camp, rivals in ((vote.camp, vote.rivals) for vote in votes):
+    for name, camp, rivals in ((vote.name, vote.camp, vote.rivals) for vote in votes):
         others = max((sizes[rival] for rival in rivals if rival is not camp), default=0)
         if others >= sizes[camp] and not dissent:
-            dissent = f"its {camp.name} differs from that of {wording.count(others, 'other row')}"
+            dissent = f"its {name} differs from that of {wording.count(others, 'other row')}"
         is_outvoted |= others > sizes[camp]
     return _Standing(dissent, is_outvoted)

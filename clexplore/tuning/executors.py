@@ -73,7 +73,7 @@ def pool_of(configuration: Configuration) -> Iterator[Pool | None]:
     else:
         raise OptionError(
             f"{spell('executor')} needs a concurrent.futures.Executor or a Dask client, "
-            f"not a {type(given).__name__}.",
+            f"and got {type(given).__name__}.",
             f"For the address of a Dask scheduler, use {spell('scheduler')}.",
         )
 
@@ -92,6 +92,8 @@ def _connected(address: str) -> Any:
     level = logger.level
     logger.setLevel(logging.CRITICAL)
     try:
+        # A client that fails on the address itself hangs when it is freed.
+        distributed.comm.resolve_address(str(address))
         return connect(str(address), timeout=_CONNECT_S, set_as_default=False)
     except Exception as error:
         raise OptionError(
@@ -265,14 +267,16 @@ def _said(error: BaseException) -> str:
 
 def _packed(start: Configuration) -> bytes:
     """The plan with only what a trial needs."""
-    plan: Plan = replace(start.plan, where=(), **dict.fromkeys(_NOT_FOR_A_TRIAL))  # type: ignore[arg-type]
+    plan: Plan = replace(start.plan, **dict.fromkeys(_NOT_FOR_A_TRIAL))  # type: ignore[arg-type]
     if not plan.function:
         words = plan.names_read
         with contextlib.suppress(Error):
             named = parameter_words(start) - set(plan.outs)
             words |= {n for n in named if not isinstance(plan.variables.get(n), Presentable)}
         plan = replace(plan, variables={n: v for n, v in plan.variables.items() if n in words})
-    brief = remote.Brief(plan, start.device, os.environ.get("CLEXPLORE_DEVICE"))
+    brief = remote.Brief(
+        plan, start.device, start.word("device"), os.environ.get("CLEXPLORE_DEVICE")
+    )
     try:
         return bytes(cloudpickle.dumps(brief))
     except Exception as error:

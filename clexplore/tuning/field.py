@@ -39,11 +39,12 @@ class Field:
         start: Configuration,
         rows: Mapping[Point, Row],
         record: Callable[[Point, Row], None],
+        agreement: Agreement[Point] | None = None,
     ) -> None:
         self._evaluator, self._resolver, self._record = evaluator, start.resolver, record
         self._rows, self.device = rows, start.device
         self._repeat, self._cold = start.scope.count("repeat"), start.plan.cold
-        self._agreement = Agreement[Point]()
+        self._agreement = agreement or Agreement[Point]()
         self._seen: set[Point] = set()
         self._loaded: dict[Point, Schedule] = {}
         self._rivals: dict[Point, Rival] = {}
@@ -175,7 +176,10 @@ class Field:
         """In heats, if they are many: those that tie for first go on to the next."""
         waiting = self._entrants(points)[::-1]
         size = _HEAT_SIZE if math.isinf(deadline) else _HEAT_UNDER_A_BUDGET
-        while waiting and not (self._heat and time.monotonic() > deadline):
+        # A heat that is cut short would tell less than the one before it did.
+        last_heat_s = 0.0
+        while waiting and not (self._heat and time.monotonic() + last_heat_s > deadline):
+            started = time.monotonic()
             while len(self._heat) > size // 2 or self._is_over(self._schedules(), share=0.5):
                 self._heat.pop()
             carried = len(self._heat)
@@ -185,6 +189,7 @@ class Field:
                 self._enter(waiting.pop())
             report(f"timing {wording.count(len(self._heat), 'rival')} in turns")
             self._run_heat(deadline, seconds)
+            last_heat_s = time.monotonic() - started
 
     def _schedules(self) -> list[Schedule]:
         return [self._loaded[point] for point in self._heat]

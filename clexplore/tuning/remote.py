@@ -30,6 +30,8 @@ class Brief:
 
     plan: Plan
     device: Device
+    device_choice: str | None
+    """Its name in a point, where devices are an axis."""
     device_variable: str | None
     """The sender's CLEXPLORE_DEVICE, which a worker may merely have inherited."""
 
@@ -59,7 +61,10 @@ class _Job:
     def _opened(self) -> tuple[Resolver, Device]:
         brief: Brief = pickle.loads(self._packed)
         self._packed = b""
-        return resolver_for(replace(brief.plan, device=_device_for(brief))), brief.device
+        resolver = resolver_for(replace(brief.plan, device=_device_for(brief)))
+        if brief.device_choice:
+            resolver.word_choices["device"] = [brief.device_choice]
+        return resolver, brief.device
 
     def screen(self, order: Order) -> Row:
         resolver, asked_for = self._opened

@@ -29,7 +29,9 @@ def run_row(plan: Plan, point: Point, options: Mapping[str, Any]) -> Run:
     given = {name: value for name, value in options.items() if value is not None}
     wanted, blank = given.pop("progress", False), Plan(plan.source)
     dropped = [name for name, option in OPTIONS.items() if option.for_sweeps]
-    usual = {name: getattr(blank, name) for name in (*dropped, "budget", "baseline", "fail_if_slower")}
+    usual = {
+        name: getattr(blank, name) for name in (*dropped, "budget", "baseline", "fail_if_slower")
+    }
     with spelled(in_flags=False), exclusive(), terminal_progress(wanted) as progress:
         new = with_keywords(replace(plan, **usual), given)
         new = replace(

@@ -6,7 +6,7 @@ from typing import Any
 
 from clexplore.model.device import Device
 from clexplore.model.point import Point
-from clexplore.model.sweep import Row
+from clexplore.model.sweep import FAULTY, Row
 from clexplore.planning.resolver import Resolver
 from clexplore.planning.space import Space
 from clexplore.storage.journal import Entry, JournalFile
@@ -57,8 +57,8 @@ class Resumer:
                 continue
             fingerprint = self._fingerprints.of(configuration)
             is_same_data = entry.data == fingerprint.data
-            # It may have been the right value that was wrong.
-            if entry.key != fingerprint.key or (entry.row.status == "wrong" and not is_same_data):
+            # The fault may have been the data's, or the right value's.
+            if entry.key != fingerprint.key or (entry.row.status in FAULTY and not is_same_data):
                 continue
             if entry.row.status == "ok" and not is_same_data:
                 self.on_other_data.add(point)

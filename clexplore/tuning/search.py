@@ -81,13 +81,20 @@ class Search:
             self.end(point, row, is_recalled=True)
 
     def run(
-        self, runner: Runner, tries: float, deadline: float, report: Callable[[str], None]
+        self,
+        runner: Runner,
+        tries: float,
+        deadline: float,
+        report: Callable[[str], None],
+        must_answer: bool = False,
     ) -> None:
+        """`must_answer`: one is tried however small the budget is."""
         under_way = 0
         with contextlib.ExitStack() as closing:
             closing.callback(runner.abandon)
-            # The very first is always tried, so that even a tiny budget gives an answer.
-            while time.monotonic() < (limit := deadline if self._rows else math.inf):
+            while time.monotonic() < (
+                limit := math.inf if must_answer and not self._ended else deadline
+            ):
                 self.catch_up()
                 left = tries - self.tries if self._dropped < MOST_IN_FULL else 0
                 numbers = self._strategy.ask(int(min(runner.room(), left)))

@@ -17,6 +17,7 @@ from clexplore.model.schedule import Schedule
 from clexplore.model.sweep import Row
 from clexplore.planning.resolver import Configuration, Resolver
 from clexplore.planning.space import Space
+from clexplore.tuning.agreement import Agreement
 from clexplore.tuning.executors import ExecutorRunner, Pool, pool_of
 from clexplore.tuning.field import Field
 from clexplore.tuning.precompile import Precompiler, helper_count
@@ -29,15 +30,28 @@ from clexplore.tuning.turns import turn_on
 _FINAL_SHARE, _ENOUGH_FOR_A_FINAL_S = 0.25, 2.0
 
 
-@dataclass(eq=False)
-class Lead:
-    """How a problem's best row stands."""
+@dataclass(frozen=True)
+class _Share:
+    """A problem's part of the allowance."""
 
+    tries: float
+    deadline: float
+    must_answer: bool
+    """`best` is of the largest problem, so that gets a row however small the budget is."""
+
+
+@dataclass(eq=False)
+class Outcome:
+    """Of one problem on one device."""
+
+    problem: int
     device: Device
-    time_ns: float
+    points: list[Point]
+    best: Point | None
     run: Run | None
-    """A launch of it, or else of its problem."""
+    """A launch of the best, or else of its problem."""
     schedule: Schedule | None = None
+    first: Run | None = None
 
 
 class Sweeper:
@@ -58,14 +72,13 @@ class Sweeper:
         self._pool: Pool | None = None
         self._problem = self._tries = 0
         self._option_errors: list[OptionError] = []
-        self._leads: dict[int, Lead] = {}
-        """For each device, at the largest size so far."""
         self.rows: dict[Point, Row] = {}
         """In the order in which they ended."""
         self.resumed: set[Point] = set()
         self.notes: dict[str, None] = {}
         self.first: Run | None = None
-        self.lead: Lead | None = None
+        self.lead: Outcome | None = None
+        """The one that has `best`."""
         self.kernel_name = "kernel"
 
     @property
@@ -86,48 +99,61 @@ class Sweeper:
                 self._resumer = Resumer(path, self._resolver, self._space)
                 closing.callback(self._resumer.close)
             self._pool = closing.enter_context(pool_of(start))
-            try:
-                self._solve_all()
-            finally:
-                self._choose_lead()
+            self._solve_all()
 
     def _solve_all(self) -> None:
         problems, tries = self._space.problems, self._allowance.tries
         places = self._space.numbers([problem.first for problem in problems])
-        size_axes = [axis for axis in self._space.problem_axes if not self._is_device(axis)]
-        sizes = [problem.first.only(*size_axes) for problem in problems]
-        largest = -1
-        for turn, number in enumerate(sorted(range(len(problems)), key=places.__getitem__)):
-            now, left = time.monotonic(), len(problems) - turn
-            if self.rows and now > self._deadline and not self._resumer:
-                return
-            self._problem = number
-            if number > largest and (largest < 0 or sizes[number] != sizes[largest]):
-                self._leads = {}
-            largest = max(largest, number)
-            self._solve(
-                problems[number],
-                max(tries - self._tries, 0) // left if tries else math.inf,
-                now + (self._deadline - now) / left,
-                is_largest=sizes[number] == sizes[largest],
-            )
-            self._evaluator.keep_only(self._resolver.memories)
+        devices = ("device",) if self._resolver.devices else ()
+        size_axes = [axis for axis in self._space.problem_axes if axis not in devices]
+        by_size: dict[Point, list[int]] = {}
+        for number in sorted(range(len(problems)), key=places.__getitem__):
+            by_size.setdefault(problems[number].first.only(*size_axes), []).append(number)
+        left, largest = len(problems), -1
+        for numbers in by_size.values():
+            # One size's rows vote together, whichever device they ran on.
+            agreement, outcomes = Agreement[Point](), list[Outcome]()
+            is_largest, largest = max(numbers) > largest, max(largest, *numbers)
+            must_answer = len(problems) - 1 in numbers
+            try:
+                for number in numbers:
+                    self._problem = number
+                    now, left = time.monotonic(), left - 1
+                    if now < self._deadline or must_answer or self._resumer:
+                        spare = max((tries or 0) - self._tries, 0)
+                        share = _Share(
+                            max(spare // (left + 1), min(spare, must_answer))
+                            if tries
+                            else math.inf,
+                            now + (self._deadline - now) / (left + 1),
+                            must_answer,
+                        )
+                        self._solve(problems[number], share, agreement, outcomes, is_largest)
+            finally:
+                self._conclude(outcomes, agreement, is_largest)
 
-    def _is_device(self, axis: str) -> bool:
-        return axis == "device" and bool(self._resolver.devices)
-
-    def _solve(self, problem: Space, tries: float, deadline: float, is_largest: bool) -> None:
-        start = self._resolver.at(problem.first)
-        field = Field(self._evaluator, start, self.rows, self._record)
+    def _solve(
+        self,
+        problem: Space,
+        share: _Share,
+        agreement: Agreement[Point],
+        outcomes: list[Outcome],
+        is_largest: bool,
+    ) -> None:
+        """Adds its outcome, however far it comes."""
+        start, deadline = self._resolver.at(problem.first), share.deadline
+        field = Field(self._evaluator, start, self.rows, self._record, agreement)
         strategy = self._allowance.strategy(self._resolver, problem)
         recall = partial(self._resumer.recall, problem) if self._resumer else lambda: iter(())
         search = Search(self._resolver, problem, strategy, self.rows, self._record, recall)
         spared_s = min(_FINAL_SHARE * (deadline - time.monotonic()), _ENOUGH_FOR_A_FINAL_S)
         try:
             search.catch_up()
-            if search.tries < tries and len(search.ended) < problem.size:
+            if search.tries < share.tries and len(search.ended) < problem.size:
                 runner = self._runner(start, field, search)
-                search.run(runner, tries, deadline - spared_s, self._report)
+                search.run(
+                    runner, share.tries, deadline - spared_s, self._report, share.must_answer
+                )
             self._tries += search.tries
             timed_on = {self.rows[p].device for p in search.ended if self.rows[p].timing}
             if timed_on and "" not in timed_on:
@@ -140,26 +166,45 @@ class Sweeper:
             field.close()
             self.kernel_name = field.kernel_name or self.kernel_name
             self._option_errors += field.option_errors
-            if is_largest and best:
-                run = field.first[1] if field.first else None
-                self._leads[self._problem] = Lead(field.device, self.rows[best].median_ns, run)
+            run = field.first[1] if field.first else None
+            outcomes.append(
+                outcome := Outcome(self._problem, field.device, search.ended, best, run)
+            )
         with self._turn(field.device):
             if is_largest and best:
-                lead = self._leads[self._problem]
-                lead.schedule = field.schedule_of(best)
+                outcome.schedule = field.schedule_of(best)
                 # Any row that agrees with the best can stand for its outputs.
-                lead.run = field.run_of([*([] if self.rows[best].differs else search.ended), best])
-            self.first = self.first or field.run_of(search.ended)
+                agreeing = [] if self.rows[best].differs else search.ended
+                outcome.run = field.run_of([*agreeing, best])
+            outcome.first = None if self.first else field.run_of(search.ended)
+        self._evaluator.keep_only(self._resolver.memories)
 
-    def _choose_lead(self) -> None:
-        """Of the devices, the one whose winner is quickest comes last, and so gives `best`."""
-        if not (leads := self._leads):
+    def _conclude(
+        self, outcomes: list[Outcome], agreement: Agreement[Point], is_largest: bool
+    ) -> None:
+        """For one size. The device whose winner is quickest comes last, and so gives `best`."""
+
+        def standing(outcome: Outcome) -> tuple[bool, bool, float]:
+            if outcome.best is None:
+                return True, True, math.inf
+            time_ns = self.rows[outcome.best].median_ns
+            return agreement.is_outvoted(outcome.best), outcome.device.is_simulator, time_ns
+
+        if not (outcomes := [each for each in outcomes if each.points]):
             return
-        own = min(leads, key=lambda n: (leads[n].device.is_simulator, leads[n].time_ns))
-        self.lead, last = leads[own], max(row.problem for row in self.rows.values())
-        swap = {own: last, last: own}
-        for point, row in self.rows.items() if own != last and self._resolver.devices else ():
-            self.rows[point] = replace(row, problem=swap.get(row.problem, row.problem))
+        trusted = sorted(outcomes, key=lambda outcome: standing(outcome)[0])
+        self.first = self.first or next((each.first for each in trusted if each.first), None)
+        lead, last = min(outcomes, key=standing), max(each.problem for each in outcomes)
+        if is_largest:
+            self.lead = lead if lead.best else None
+        swap = {lead.problem: last, last: lead.problem}
+        for point in (p for each in outcomes for p in each.points) if len(outcomes) > 1 else ():
+            row = self.rows[point]
+            row = replace(row, problem=swap.get(row.problem, row.problem))
+            if row.status == "ok":  # Later devices have voted since it was marked.
+                dissent, skips = agreement.dissent(point), agreement.skips_work(point)
+                row = replace(row, differs=bool(dissent), reason=dissent, skips_work=skips)
+            self.rows[point] = replace(row, tied=row.tied and not row.skips_work)
 
     def _turn(self, device: Device) -> contextlib.AbstractContextManager[None]:
         """Workers, and other processes with the same journal, may want this device too."""

@@ -81,7 +81,10 @@ def gate(comparison: Comparison) -> Iterator[Block]:
     slower = 100 * (1 / worst.ratio - 1)
     allowed = f"{spell('fail_if_slower')} allows {limit.percent:g}%"
     if not limit.passed:
-        yield Message("bad", f"Too slow: {slower:,.1f}% slower than the baseline, and {allowed}.")
+        gap = f"{slower:.1f}% slower than the baseline"
+        if slower >= 100:
+            gap = f"{wording.significant(1 / worst.ratio)}× the baseline's time"
+        yield Message("bad", f"Too slow: {gap}, and {allowed}.")
     elif slower > limit.percent:
         yield Message(
             "warn",

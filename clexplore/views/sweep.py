@@ -26,6 +26,7 @@ def report(sweep: Sweep) -> Iterator[Block]:
     yield Header(sweep.kernel_name, f"on {sweep.device.label}", *_verdict(sweep))
     if _has_one_cause(sweep):
         yield from problems(sweep)
+        yield from [Facts(list(_how(sweep)))] if sweep.resumed else []
         yield from map(run.note_message, sweep.notes)
         return
     yield from _disagreement(sweep)
@@ -137,7 +138,9 @@ def _standing(sweep: Sweep, tuning: tuple[str, ...]) -> tuple[str, str]:
             labels.append(f"{len(others) + 1 - _TIES_NAMED:,} more")
         return "Tie", f"{len(others) + 1:,} cannot be told apart: {'; '.join(labels)}"
     why = "measurably faster than all others" + ("" if sweep.complete else " tried")
-    if len(ranking) == 1:
+    if any(_missed_the_final(row) for row in ranking[1:]):
+        why = "the fastest, though there was no time for all to run in the final"
+    elif len(ranking) == 1:
         why = "the only one that ran correctly"
     elif sum(not row.skips_work for row in ranking) == 1:
         why = "the only one that does all the work"
@@ -146,6 +149,10 @@ def _standing(sweep: Sweep, tuning: tuple[str, ...]) -> tuple[str, str]:
     elif any(row.device for row in sweep.rows):
         why += " on this device"
     return "Best", f"{best.label(tuning)}, {why}"
+
+
+def _missed_the_final(row: Row) -> bool:
+    return bool(row.timing and row.timing.stopped == "budget" and len(row.timing.samples_ns) == 1)
 
 
 def _doubts(sweep: Sweep) -> Iterator[Block]:
@@ -181,6 +188,9 @@ def table(sweep: Sweep, rows: Sequence[Row]) -> Table:
     if any(row.work.bytes or row.work.flops for row in rows):
         measures.append("rate")
 
+    # Behind many parameters, the times would be off the screen.
+    is_wide = len(names) > _AXES_REPEATED
+
     def cells(row: Row) -> list[str]:
         measured = [""] * len(measures)
         if timing := row.timing:
@@ -193,15 +203,23 @@ def table(sweep: Sweep, rows: Sequence[Row]) -> Table:
                 ", ".join(row.work.rates(timing)),
             ][: len(measures)]
         values = (value_text(row.params.get(name)) for name in names)
-        return [*values, *measured, _remark(row, ties[row.problem])]
+        remark = _remark(row, ties[row.problem])
+        if is_wide:
+            return [
+                *measured,
+                remark.replace("tied for best", "tied").replace(" early", ""),
+                *values,
+            ]
+        return [*values, *measured, remark]
 
     def tone(row: Row) -> Tone | None:
         if row.status != "ok":
             return None if row.status == "illegal" else "bad"
         return "warn" if row.differs else "good" if row.tied else None
 
-    headers = [*names, *measures, ""]
-    return Table(headers, [*map(cells, rows)], range(len(headers) - 1), [*map(tone, rows)])
+    headers = [*measures, "", *names] if is_wide else [*names, *measures, ""]
+    numeric = [column for column, header in enumerate(headers) if header]
+    return Table(headers, [*map(cells, rows)], numeric, [*map(tone, rows)])
 
 
 def _remark(row: Row, ties: int) -> str:

@@ -97,6 +97,10 @@ OTHER = {
         case("total", 32, each=64, a=np.ones(N, np.float32)),
     ),
     "maxima of a smaller n": (case("largest", 64), case("largest", 64, n=N // 2)),
+    "the same maximum of a smaller n": (
+        case("largest", 1, a=np.sort(A)[::-1]),
+        case("largest", 1, a=np.sort(A)[::-1], n=64),
+    ),
     "no inputs": (case("fill", N, turns=2), case("fill", 64, turns=2, out={"c": 64})),
 }
 

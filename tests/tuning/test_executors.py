@@ -41,6 +41,7 @@ def sweep_of(device, executor, count=12, faulty=(), args=None, **options):
 
 
 def test_threads_work_for_a_cell_and_for_a_pipeline(notebook, cpu):
+    other = next(each for each in map(device_of, ("pocl", "intel")) if each != cpu)
     with ThreadPoolExecutor(2) as pool:
         notebook.set(pool=pool, lock=threading.Lock(), mode=0)
         line = "--global 8 --local [2, 4, 8] --out x --repeat 1 --on pool"
@@ -52,6 +53,8 @@ def test_threads_work_for_a_cell_and_for_a_pipeline(notebook, cpu):
         steps = clexplore.pipeline(lambda x, WG: kernel[8, WG](x, 0))
         given = {"defines": {"WG": [4, 8]}, "expect": {"x": 7}, "repeat": 1, "executor": pool}
         assert not steps.sweep({"x": np.zeros(8, np.int32)}, **given).assert_ok().notes
+        on_two = sweep_of([cpu, other], pool, count=1).assert_ok()
+        assert {row.params["device"] for row in on_two.rows} == {cpu.label, other.label}
     assert "the rest ran here" in str(sweep_of(cpu, pool, count=3).assert_ok())
 
 
@@ -112,7 +115,7 @@ def test_the_command_line_reaches_a_scheduler_with_its_headers(cpu, client, tmp_
     assert cli.main([*words, client.scheduler.address]) == 0
     printed = capsys.readouterr().out
     assert "2 of 2 correct" in printed and "ran here" not in printed
-    assert cli.main([*words, "nonsense://"]) == 2
+    assert cli.main([*words, "localhost"]) == 2
     assert "cannot reach a Dask scheduler" in capsys.readouterr().err
 
 

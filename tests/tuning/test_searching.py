@@ -82,6 +82,31 @@ def test_devices_are_an_axis_and_are_ranked_apart():
     assert sweep.device.label == sweep.best.params["device"] == sweep.best.run().device.label
 
 
+def test_an_idle_kernel_cannot_win_by_naming_its_output_otherwise(cpu):
+    source = FILL + "kernel void idle(global int *z) {}"
+    sweep = Kernel(source, "k", device=cpu).sweep(
+        {}, 8, 8, kernel=["idle", "k"], out=["x", "z"], repeat=1
+    )
+    assert [row.skips_work for row in sweep.rows] == [True, False] and not sweep.ok
+    assert sweep.best is sweep.rows[1] and "writes nothing to z" in str(sweep)
+
+
+def test_a_device_on_which_the_kernel_is_idle_cannot_win():
+    devices = [device_of("pocl"), device_of("intel")]
+    defines = {"WORKS": lambda device: device == devices[1].label}
+    sweep = Kernel(FILL.replace("{", "{ if (WORKS)"), defines={"WORKS": 1}).sweep(
+        {}, 8, 8, out="x", device=devices, defines=defines, repeat=1
+    )
+    assert [row.skips_work for row in sweep.rows] == [True, False] and not sweep.ok
+    assert sweep.best is sweep.rows[1] and (sweep.outputs["x"] == 7).all()
+
+
+@pytest.mark.parametrize("limit", [{"budget": 1e-6}, {"tries": 1}])
+def test_the_best_is_of_the_largest_size_however_small_the_allowance(cpu, limit):
+    sweep = Kernel(FILL, device=cpu).sweep({}, [8, 32, 16], 8, out="x", repeat=1, **limit)
+    assert [row.params["global"] for row in sweep.rows] == [(32,)] and sweep.best
+
+
 def test_a_faulty_row_cannot_win_under_check(cpu):
     source = """kernel void k(global int *x) {
         local int t[8]; int i = get_local_id(0);
@@ -129,12 +154,14 @@ def test_the_gate_fails_only_beyond_its_limit_and_refuses_other_baselines(cpu, t
         timing["median_ns"] *= factor
         timing["interval_ns"] = [end * factor for end in timing["interval_ns"]]
         saved.write_text(json.dumps(data | {"device": data["device"] | device}))
-        return status("--baseline", str(saved), "--fail-if-slower", str(percent), size=size)
+        return status("--baseline", str(saved), "--fail-if-slower", f"{percent}%", size=size)
 
     assert status("--save", str(saved)) == 0
     original = saved.read_text()
     assert (gate(1e4), gate(1e-4, percent=1e12), gate(1e-4)) == (0, 0, 1)
     assert "Too slow" in capsys.readouterr().out
+    assert status("--baseline", str(saved), "--fail-if-slower", "5", "--no-launch") == 2
+    assert status("--journal", str(saved), "--save", str(saved)) == 2
     assert gate(name="Another") == 2 and "another device" in capsys.readouterr().err
     assert gate(size=4096) == 2 and "another problem" in capsys.readouterr().err
 
