@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import json
 import math
+import os
 import random
 import statistics
 import subprocess
@@ -74,10 +75,13 @@ def theirs(gemm, data, options):
     return list(trials.values())
 
 
-def contest(tool, seed, seconds, options, device):
+def contest(tool, seed, seconds, options, device, is_crowded=False):
     words = [sys.executable, __file__, "--child", tool, "--seed", seed, "--seconds", seconds]
     words += ["--size", options.size, "--device", device.label, "--position", *device.position]
-    done = subprocess.run(map(str, words), stdout=subprocess.PIPE, text=True, check=True)
+    environment = os.environ | ({"OPENBLAS_NUM_THREADS": "2"} if is_crowded else {})
+    done = subprocess.run(
+        map(str, words), stdout=subprocess.PIPE, text=True, check=True, env=environment
+    )
     trials = json.loads(done.stdout.splitlines()[-1])
     best = min((ns for *_, ns in trials), default=math.inf)
     print(f"      {tool}, seed {seed}: {len(trials)} in {seconds:g} s, {best / 1e3:.0f} µs")
@@ -109,7 +113,9 @@ def race(gemm, device, options):
     own = [contest(OURS, s, seconds / (3 if s else 1), options, device) for s in seeds]
     entries = [(name, seed, seconds) for name in options.strategies for seed in seeds]
     with ThreadPoolExecutor(len(entries) if options.together else 1) as pool:
-        runs = list(pool.map(lambda entry: contest(*entry, options, device), entries))
+        runs = list(
+            pool.map(lambda entry: contest(*entry, options, device, options.together), entries)
+        )
     if (
         options.together
     ):  # The strategy that found the best times is counted with the host to itself.

@@ -2,7 +2,7 @@
 
 Needs Kernel Tuner (pip install kernel_tuner==1.5.0). The model was developed on the GEMM and the
 convolution; the stencil was kept for judging it. `strategies` tries fourteen of Kernel Tuner's,
-and takes some minutes, so it runs only when it is named.
+and takes some minutes, so it runs only when it is named. `tries` has the best on each space.
 """
 
 import contextlib
@@ -149,7 +149,7 @@ def write_cache(path, tunable, times):
     path.write_text(json.dumps(header | {"cache": entries}, indent=""))
 
 
-def tries(device, strategies=("genetic_algorithm", "bayes_opt", "hybrid_vndx")):
+def tries(device, strategies=("bayes_opt", "hybrid_vndx", "dual_annealing")):
     for name, tunable in RECORDED.items():
         times, resolver = recording(name), resolver_of(tunable, device)
         space = explore_space(resolver)

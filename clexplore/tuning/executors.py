@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import pickle
 import queue
@@ -93,7 +94,7 @@ def _connected(address: str) -> Any:
     logger.setLevel(logging.CRITICAL)
     try:
         # A client that fails on the address itself hangs when it is freed.
-        distributed.comm.resolve_address(str(address))
+        distributed.comm.addressing.resolve_address(str(address))
         return connect(str(address), timeout=_CONNECT_S, set_as_default=False)
     except Exception as error:
         raise OptionError(
@@ -131,7 +132,7 @@ class ExecutorRunner:
         self._left_to_us: deque[Configuration] = deque()
         self._briefed_at: dict[str, float] = {}
         self._workers, self._counted_at, self._staffed_at = 0, -_COUNT_EVERY_S, time.monotonic()
-        self._is_broken = False
+        self._is_broken, self._deadline = False, math.inf
 
     def room(self) -> int:
         if self._is_broken or self._left_to_us:
@@ -148,11 +149,13 @@ class ExecutorRunner:
             except Exception as error:
                 self._give_up(_said(error))
             self._staffed_at = now if self._workers else self._staffed_at
-            if now - self._staffed_at > _WITHOUT_WORKERS_S:
-                self._give_up(f"it had no worker for {_WITHOUT_WORKERS_S:g} s")
+            waited_s = now - self._staffed_at
+            if waited_s > _WITHOUT_WORKERS_S or (not self._workers and now > self._deadline):
+                self._give_up(f"it had no worker for {waited_s:.0f} s")
         return self._workers
 
     def submit(self, configurations: Sequence[Configuration], deadline: float) -> None:
+        self._deadline = deadline
         if not self._brief:
             self._publish()
         for configuration in configurations:

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import re
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
@@ -11,7 +12,7 @@ import pytest
 import clexplore
 from clexplore import Kernel, OptionError, cli
 from clexplore.tuning.turns import turn_on
-from tests.support import device_of, missing
+from tests.support import device_of, eventually, missing
 
 FILL = """kernel void k(global int *x, int mode) {
     if (mode == 1) *(global volatile int *)8 = 0;
@@ -128,3 +129,10 @@ def test_a_lost_workers_trials_are_run_again(cpu, client):
 
     sweep = sweep_of(cpu, client.get_executor(), count=30, progress=progress).assert_ok()
     assert not victims and len(sweep.rows) == 30 and not sweep.notes
+
+
+def test_a_budget_ends_the_wait_for_a_worker(cpu, client):
+    client.cluster.scale(0)
+    eventually(lambda: not client.nthreads())
+    sweep = sweep_of(cpu, client, budget=0.01)
+    assert len(sweep.rows) == 1 and re.search(r"no worker for [1-5]?\d s", str(sweep))

@@ -1,5 +1,6 @@
 """Searches on real devices, further axes, and what is done with the winner."""
 
+import dataclasses
 import json
 import pickle
 
@@ -8,6 +9,7 @@ import pytest
 
 import clexplore
 from clexplore import Kernel, OptionError, cli
+from clexplore.tuning import precompile
 from tests.support import device_of
 
 FILL = "kernel void k(global int *x) { x[get_global_id(0)] = 7; }"
@@ -172,3 +174,17 @@ def test_compare_takes_labels_as_keywords(cpu):
     comparison = clexplore.compare(old=run, new=loaded, fail_if_slower=1e9)
     assert [each.label for each in comparison.contenders] == ["old", "new"]
     assert comparison.gate.passed
+
+
+def test_as_on_a_gpu_builds_overlap_timing_and_a_clear_loser_takes_no_turns(cpu, monkeypatch):
+    monkeypatch.setattr("clexplore.tuning.field.Field._is_far", lambda _, time, best: best < 1e99)
+    monkeypatch.setattr("clexplore.tuning.field.Field._entrants", lambda _, points: [])
+    for module in ("precompile", "sweeper"):
+        monkeypatch.setattr(f"clexplore.tuning.{module}.helper_count", lambda *_: 1)
+    card = dataclasses.replace(cpu, kind="gpu")
+    kernel = Kernel(FILL, defines={"V": [1, 2, 3]}, device=card)
+    assert len(list(precompile.spare_compilers)) >= 1
+    for repeat, launches in ((None, [1, 1, 1]), (4, [1, 4, 4])):
+        rows = kernel.sweep({}, 8, 8, out="x", expect={"x": 7}, repeat=repeat).rows
+        assert sorted(len(row.timing.samples_ns) for row in rows) == launches
+    precompile.spare_compilers.clear()
