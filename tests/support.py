@@ -41,6 +41,11 @@ def device_of(name):
     return missing(f"the {name} runtime")
 
 
+def needs_endless_loops(device):
+    if device.name.startswith("llvmpipe"):
+        pytest.skip("llvmpipe leaves a loop after 65,535 turns")
+
+
 def find_chromium():
     names = ("chromium", "chromium-browser", "google-chrome")
     return next(filter(None, map(shutil.which, names)), None) or missing("Chromium")

@@ -19,7 +19,7 @@ from clexplore import BuildError, Kernel, KernelFault, KernelTimeout, LaunchErro
 from clexplore.engine import protocol, runtimes, shared
 from clexplore.engine.session import DeviceSession
 from clexplore.model.errors import Cancelled
-from tests.support import VADD, device_of, eventually
+from tests.support import VADD, device_of, eventually, needs_endless_loops
 
 SOURCE = """
 kernel void bump(global int *x) { x[get_global_id(0)] += 1; }
@@ -73,6 +73,7 @@ def test_a_crash_costs_one_restart_and_leaks_nothing(cpu):
 
 
 def test_an_endless_loop_times_out(cpu):
+    needs_endless_loops(cpu)
     with pytest.raises(KernelTimeout, match=r"after 0\.2 s.*\n.*timeout=1.2"):
         launch(cpu, "spin", timeout=0.2)
     assert still_works(cpu)
@@ -269,6 +270,7 @@ def test_without_memfd_files_are_used_and_removed(cpu, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("memfd", sorted({shared.has_memfd(), False}))
 def test_the_worker_dies_with_its_parent_even_inside_an_endless_loop(cpu, tmp_path, memfd):
+    needs_endless_loops(cpu)
     script = f"""
 import numpy as np, clexplore
 from clexplore.engine import runtimes, shared

@@ -12,6 +12,7 @@ from clexplore.model.ndrange import NDRange
 from clexplore.model.program import Program
 from clexplore.model.schedule import Copy, Fill, Read, Schedule, Step
 from clexplore.model.trace import Launches
+from tests.support import needs_endless_loops
 
 PROGRAM = Program("""
 kernel void twice(global int *x) { x[get_global_id(0)] *= 2; }
@@ -72,9 +73,11 @@ def test_steps_on_other_queues_wait_for_the_buffers_that_they_use(device):
     [(64, KernelFault, r"x\[64\]"), (2**40, KernelFault, "crashed"), (-1, KernelTimeout, "0.3 s")],
 )
 def test_a_failure_names_its_step(cpu, at, kind, words):
-    x = ints(0)
+    if kind is KernelTimeout:
+        needs_endless_loops(cpu)
+    x, limit_s = ints(0), 0.3 if kind is KernelTimeout else 60
     good = Step(launch(cpu, "twice", x))
-    bad = Step(launch(cpu, "poke", x, Value(np.array(at, np.int64)), size=1, timeout_s=0.3))
+    bad = Step(launch(cpu, "poke", x, Value(np.array(at, np.int64)), size=1, timeout_s=limit_s))
     schedule = Schedule(cpu, (good, Step(Read(x)), good, good, bad, good))
     with DeviceSession(cpu) as session, pytest.raises(kind, match=words) as caught:
         session.execute(schedule)
