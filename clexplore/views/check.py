@@ -209,6 +209,6 @@ def _draw_items(drawing: svg.Drawing, check: Check, fault: Fault) -> float:
         entries.append((f"{role.label} ({len(role.local_ids):,})", colour, 1.0))
     grid.paint(colours)
     # One that only reads in the race may well write elsewhere.
-    part = ", and what each does in the race" if fault.finding.kind == "data-race" else ""
-    grid.label(f"Work-items of group {fault.groups[0]}{part}", "local id")
+    title = "Roles in the race, in" if fault.finding.kind == "data-race" else "Work-items of"
+    grid.label(f"{title} group {fault.groups[0]}", "local id")
     return grid.legend(entries)

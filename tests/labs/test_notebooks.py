@@ -49,7 +49,7 @@ def check_outputs(notebook):
             assert "Test `i + 1` itself" in text  # Its guard already has <, and not <=.
         if "void careless(" in cell.source:
             (page,) = shown(cell, "text/html")
-            assert "does in the race" in page and ">checked<" not in page
+            assert "Roles in the race" in page and ">checked<" not in page
         if "no_store" in cell.source:
             assert "The optimiser removed" in text
 
