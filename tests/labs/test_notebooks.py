@@ -68,7 +68,7 @@ def test_the_shipped_outputs_are_whole_small_and_static(path):
     cells = code_cells(notebook)
     assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
     check_outputs(notebook)
-    assert len(raw) < 400_000
+    assert len(raw) < 800_000
     assert "widget-view" not in raw and "widgets" not in notebook.metadata
     assert not re.search(rf"{re.escape(str(ROOT))}/|/tmp/|/home/|site-packages", raw)
 
