@@ -63,7 +63,7 @@ def test_pocl_obeys_them(tmp_path, device):
 
 def test_the_environment_has_every_dependency_at_the_same_bounds():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    listed = re.findall(r"^  - (\S+)", (ROOT / "binder/environment.yml").read_text(), re.MULTILINE)
+    listed = re.findall(r"^ +- (\S+)", (ROOT / "binder/environment.yml").read_text(), re.MULTILINE)
     for requirement in [*project["dependencies"], *project["optional-dependencies"]["lab"]]:
         name, bounds = re.fullmatch(r"([\w-]+)(.*)", requirement).groups()
         assert ON_CONDA_FORGE.get(name, name) + bounds in listed
