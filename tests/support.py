@@ -14,6 +14,7 @@ from IPython.utils.capture import capture_output
 from traitlets.config import Config
 
 import clexplore
+from clexplore.engine import discovery
 
 ROOT = Path(__file__).parents[1]
 
@@ -44,6 +45,11 @@ def device_of(name):
 def needs_endless_loops(device):
     if device.name.startswith("llvmpipe"):
         pytest.skip("llvmpipe leaves a loop after 65,535 turns")
+
+
+def needs_event_times(device):
+    if not discovery.select(device).tick_ns:
+        pytest.skip("this driver's events hold no times")
 
 
 def find_chromium():

@@ -47,7 +47,7 @@ class JournalFile:
         file = full_path(path)
         with self._explaining():
             self._check_header(file)
-            self._database = sqlite3.connect(file, _WAIT_S, isolation_level=None)
+            self._database = sqlite3.connect(file, timeout=_WAIT_S, isolation_level=None)
             try:
                 self._prepare()
             except BaseException:

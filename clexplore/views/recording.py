@@ -61,8 +61,12 @@ def report(recording: Recording) -> Iterator[Block]:
 
 def _where_time_went(recording: Recording) -> Iterator[Block]:
     shares, wall = recording.shares, max(recording.wall_ns, 1)
-    most = max(shares, key=shares.__getitem__)
-    largest = f"{shares[most] / wall:.0%} {_USES[most][0][0].lower()}{_USES[most][0][1:]}"
+    most, uses = max(shares, key=shares.__getitem__), _USES
+    if recording.devices and not any(device.tick_ns for device in recording.devices):
+        uses = {use: words for use, words in _USES.items() if use not in ("kernels", "transfers")}
+        uses["driver"] = "Waiting for the device", "its kernels and transfers, which are not timed"
+        most = max(uses, key=shares.__getitem__)
+    largest = f"{shares[most] / wall:.0%} {uses[most][0][0].lower()}{uses[most][0][1:]}"
     yield Stats(
         [
             Stat("wall time", wording.duration(wall), largest, major=True),
@@ -73,7 +77,7 @@ def _where_time_went(recording: Recording) -> Iterator[Block]:
     yield Gauges(
         [
             Gauge(label, f"{wording.duration(ns)}, {ns / wall:.0%}", ns / wall, remark=remark)
-            for use, (label, remark) in _USES.items()
+            for use, (label, remark) in uses.items()
             if (ns := shares[use]) >= wall / 200 or use not in ("driver", "profiling")
         ]
     )

@@ -92,3 +92,4 @@ def test_dummy_times_are_never_reported(tmp_path, first):
     )
     assert tick == 0 and 1e6 < event <= wall and upload > 100 and profiled == 0
     assert all("hold no times" in " ".join(text.split()) for text in texts)
+    assert "Waiting for the device" in texts[1] and "a kernel was running" not in texts[1]

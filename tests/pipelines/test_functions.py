@@ -22,7 +22,7 @@ from clexplore.engine import protocol
 from clexplore.engine.supervisor import Worker
 from clexplore.pipelines import recorder, workspace
 from tests.pipelines.programs import kernels, pipelines
-from tests.support import device_of
+from tests.support import device_of, needs_endless_loops
 
 INTS = np.arange(8, dtype=np.int32)
 
@@ -184,6 +184,8 @@ def test_the_functions_own_exception_keeps_its_traceback(k):
 
 
 def test_interrupt_stops_a_loop(k):
+    needs_endless_loops(k.poke.device)
+
     @clexplore.pipeline
     def work(x):
         k.poke[1](x, -1)

@@ -6,9 +6,11 @@ import pytest
 import clexplore
 from clexplore.model import wording
 from clexplore.views.trace import table
+from tests.support import needs_event_times
 
 
 def test_a_solver_has_its_own_times_lines_and_results(profiled, device):
+    needs_event_times(device)
     prof, found = profiled("solver", device)
     assert (found["end"] == found["plain"]).all()
     assert [step.end_ns - step.start_ns for step in prof.steps] == found["own"]
@@ -31,6 +33,7 @@ def test_the_wall_time_is_shared_out(profiled, device):
 
 
 def test_every_kind_of_command_on_every_queue_and_thread(profiled, device):
+    needs_event_times(device)
     prof, found = profiled("commands", device)
     assert found["has_profiling"] and not prof.cautions
     assert found["result"].tolist() == [8] * 512 + [1] * 512

@@ -59,9 +59,9 @@ def test_the_schema_names_every_field(kind):
 
 def test_a_renamed_field_keeps_its_key(monkeypatch):
     Renamed = dataclasses.make_dataclass(
-        "Renamed", [("moved", float | None), ("flops", float | None)]
+        "Renamed", [("moved", float | None), ("flops", float | None), ("python_ns", int, 0)]
     )
-    monkeypatch.setitem(schema.KEYS, Renamed, "bytes=moved flops")
+    monkeypatch.setitem(schema.KEYS, Renamed, "bytes=moved flops python_ns")
     written = results._converter().unstructure(Work(8.0, 2.0))
     assert results._converter().structure(written, Renamed) == Renamed(8.0, 2.0)
     assert results._converter().unstructure(Renamed(8.0, 2.0)) == written
