@@ -303,12 +303,11 @@ def test_an_idle_worker_uses_no_processor_time(cpu):
 def test_several_large_arrays_arrive_whole_and_keep_their_guards(device):
     n = 2**21 + 3
     a, b = np.random.default_rng(0).random((2, n), dtype=np.float32)
-    kernel, descriptors = Kernel(VADD, device=device), []
-    for _ in range(3):  # The first run's blocks are kept, and the second maps them.
-        run = kernel.run({"a": a, "b": b, "n": n}, n, 64, pad=True, out="c", repeat=1)
-        assert np.array_equal(run.outputs["c"], a + b)
-        descriptors.append(open_files())
-    assert descriptors[2] <= descriptors[1]
+    kernel, descriptors = Kernel(VADD, device=device), open_files()
+    run = kernel.run({"a": a, "b": b, "n": n}, n, 64, pad=True, out="c", repeat=1)
+    assert np.array_equal(run.outputs["c"], a + b)
+    shared._spare_pages._trim(0)  # They would be kept for a few seconds.
+    assert open_files() <= descriptors
     with pytest.raises(KernelFault, match=rf"past the end of c: c\[{n}\]"):
         kernel.run({"a": a, "b": b, "n": n + 1}, n, 64, pad=True, out="c", repeat=1)
 
