@@ -1,6 +1,7 @@
 """Runs a pipeline's Python function: binds its parameters, and gathers what it gives back."""
 
 import inspect
+import numbers
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -19,13 +20,14 @@ from clexplore.model.launch import Memory
 from clexplore.model.ndrange import Shape
 from clexplore.model.plan import Plan
 from clexplore.model.point import Point
+from clexplore.model.program import Program
 from clexplore.model.schedule import Read, Schedule, Write
 from clexplore.model.signature import Parameter
 from clexplore.model.spelling import spell
 from clexplore.model.timing import Work
 from clexplore.model.types import Array, Opaque
 from clexplore.pipelines.arrays import DeviceArray, checked_dtype
-from clexplore.pipelines.launching import Launcher
+from clexplore.pipelines.launching import Launcher, kernel_within
 from clexplore.pipelines.recorder import Recorder
 from clexplore.pipelines.workspace import Workspace
 from clexplore.planning.resolver import Configuration, Prepared, Resolver
@@ -81,6 +83,17 @@ class FunctionConfiguration(Configuration):
 
     def params(self) -> dict[str, Any]:
         return {n: v for n, v in super().params().items() if n not in ("global", "local")}
+
+    def foreseen_programs(self) -> list[Program]:
+        """Supposing that it launches the same kernels as the latest run did."""
+        assert self.plan.function
+        parameters, scope = inspect.signature(self.plan.function.call).parameters, self.scope
+        macros, found = {name: scope.named(name) for name in self.plan.defines}, []
+        for kernel in self.resolver.launched:
+            values = {name: scope.lookup(name) for name in kernel.defines if name in parameters}
+            passed = {name: v for name, v in values.items() if isinstance(v, numbers.Real)}
+            found.append(kernel_within(self, kernel, self.device, passed, macros).program())
+        return found
 
     def kept_plan(self) -> Plan:
         return self.plan

@@ -66,13 +66,45 @@ class _Built:
     arguments: dict[Any, Argument] = field(default_factory=dict)
 
 
+def kernel_within(
+    pipeline: Configuration,
+    kernel: Plan,
+    device: Device,
+    passed: Mapping[str, Any],
+    macros: Mapping[str, Any],
+) -> Configuration:
+    """A kernel as a pipeline builds it. `passed` are the function's numbers that are its macros."""
+    own = replace(
+        kernel,
+        device=device,
+        include_dirs=(*kernel.include_dirs, *pipeline.plan.include_dirs),
+        build_options=(*kernel.build_options, *pipeline.build_options),
+        defines={**kernel.defines, **passed},
+    )
+    resolver = Resolver(own)
+    if named := _macros_named(resolver, macros):
+        resolver = Resolver(replace(own, defines={**own.defines, **named}))
+    return resolver.at(first_point(resolver))
+
+
+def _macros_named(resolver: Resolver, macros: Mapping[str, Any]) -> dict[str, Any]:
+    """A macro that a kernel never names would only make it compile again."""
+    if not macros:
+        return {}
+    program = resolver.at(first_point(resolver)).program()
+    text = " ".join([program.text, *program.options])
+    words = set(re.findall(r"\w+", " ".join([text, *map(str, macros.values())])))
+    return {n: v for n, v in macros.items() if "##" in text or n.partition("(")[0] in words}
+
+
 class Launcher:
     def __init__(
         self, configuration: Configuration, workspace: Workspace, values: Mapping[str, Any]
     ) -> None:
         self._plan, self._workspace, scope = configuration.plan, workspace, configuration.scope
         self._is_placed = self._plan.device is not None or DEVICE in configuration.point
-        self._options = configuration.build_options
+        self._configuration = configuration
+        self._launched = configuration.resolver.launched = {}
         self._macros = {name: scope.named(name) for name in self._plan.defines}
         self._numbers = {n: v for n, v in values.items() if isinstance(v, numbers.Real)}
         self._timeout_s = scope.number("timeout") or DEFAULT_TIMEOUT_S
@@ -133,7 +165,7 @@ class Launcher:
         workspace.own_ns = own_ns + time.perf_counter_ns() - started
 
     def _build(self, kernel: Plan) -> _Built:
-        recorder, plan = self._workspace.recorder, self._plan
+        recorder = self._workspace.recorder
         assert isinstance(kernel.device, Device)
         if not self._is_placed and not recorder.move_to(kernel.device):
             raise DeviceError(
@@ -153,32 +185,14 @@ class Launcher:
             self._workspace.notes[
                 f"The function's {names} also set that macro of {kernel.kernel}."
             ] = None
-        own = replace(
-            kernel,
-            device=recorder.device,
-            include_dirs=(*kernel.include_dirs, *plan.include_dirs),
-            build_options=(*kernel.build_options, *self._options),
-            defines={**kernel.defines, **passed},
+        self._launched[kernel] = None
+        configuration = kernel_within(
+            self._configuration, kernel, recorder.device, passed, self._macros
         )
-        resolver = Resolver(own)
-        if macros := self._macros_named(resolver):
-            resolver = Resolver(replace(own, defines={**own.defines, **macros}))
-        configuration = resolver.at(first_point(resolver))
         built = _Built(configuration.build(), configuration.signature(), configuration.is_new_build)
         self._workspace.notes.update(dict.fromkeys(built.build.program.notes))
         self._built[kernel] = self._variants[variant] = built
         return built
-
-    def _macros_named(self, resolver: Resolver) -> dict[str, Any]:
-        """A macro that a kernel never names would only make it compile again."""
-        if not self._macros:
-            return {}
-        program = resolver.at(first_point(resolver)).program()
-        text = " ".join([program.text, *program.options])
-        words = set(re.findall(r"\w+", " ".join([text, *map(str, self._macros.values())])))
-        return {
-            n: v for n, v in self._macros.items() if "##" in text or n.partition("(")[0] in words
-        }
 
     def _bind(self, built: _Built, sized: Sized, given: tuple[Any, ...]) -> Launch:
         signature, device = built.signature, self._workspace.recorder.device

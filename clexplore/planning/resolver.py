@@ -60,6 +60,8 @@ class Resolver:
         self.memo: Memo = {}
         self._binder = Binder(self.device)
         self.programs: dict[ProgramKey, Program] = {}
+        self.launched: dict[Plan, None] = {}
+        """For a pipeline, the kernels of its latest run."""
 
     def at(self, point: Mapping[str, Any]) -> "Configuration":
         return Configuration(self, Point(point))
@@ -171,6 +173,10 @@ class Configuration:
 
     def program(self) -> Program:
         return self.resolver.program(self.macros(), self.build_options)
+
+    def foreseen_programs(self) -> list[Program]:
+        """Those that are worth building ahead."""
+        return [self.program()]
 
     def build(self) -> Build:
         def compute() -> Build:

@@ -112,15 +112,21 @@ class Precompiler:
         if worker.pid:
             spare_compilers.put(worker)
 
-    def start(self, configurations: Sequence[Configuration], deadline: float = math.inf) -> None:
-        """Compile these. Except on a GPU this waits, since compilers would disturb any timing."""
-        if not self.helpers:
-            return
-        for configuration in configurations:
+    def start(
+        self, configurations: Sequence[Configuration], deadline: float = math.inf
+    ) -> list[list[Program]]:
+        """Compiles these, and gives the programs of each.
+
+        Except on a GPU this waits, since compilers would disturb any timing.
+        """
+        wanted: list[list[Program]] = [[] for _ in configurations]
+        for own, configuration in zip(wanted, configurations, strict=True) if self.helpers else ():
             with contextlib.suppress(Error):
-                self._compile(configuration.program())
-        if self.device.kind == "gpu":
-            return
+                own += configuration.foreseen_programs()
+            for program in own:
+                self._compile(program)
+        if self.device.kind == "gpu" or not self.helpers:
+            return wanted
         self._settle(deadline)
         if self.device.family == "pocl":
             for configuration in configurations:
@@ -128,6 +134,7 @@ class Precompiler:
                     if programs.remembered(self.device, configuration.program()):
                         self._warm(configuration.prepare().launch)
             self._settle(deadline)
+        return wanted
 
     def _compile(self, program: Program) -> None:
         if program in self._binaries or programs.remembered(self.device, program):
@@ -161,27 +168,26 @@ class Precompiler:
 
         self._submit(job)
 
-    def take(self, wanted: Sequence[Program | None], deadline: float) -> int | None:
-        """Which of these to launch next, loaded into the main worker. None when time is up."""
-        futures = [self._binaries.get(program) if program else None for program in wanted]
+    def take(self, wanted: Sequence[Sequence[Program]], deadline: float) -> int | None:
+        """Whose programs to launch next, loaded into the main worker. None when time is up."""
+        futures = [[self._binaries[p] for p in each if p in self._binaries] for each in wanted]
         while (index := self._available(futures)) is None:
             if time.monotonic() > deadline:
                 return None
-            _wait_a_moment([*filter(None, futures)], FIRST_COMPLETED)
-        program, future = wanted[index], futures[index]
-        if program and future:
-            del self._binaries[program]
-            if not future.cancelled() and (binary := future.result()):
+            _wait_a_moment([f for each in futures for f in each if not f.done()], FIRST_COMPLETED)
+        for program in wanted[index]:
+            future = self._binaries.pop(program, None)
+            if future and not future.cancel() and future.done() and (binary := future.result()):
                 with contextlib.suppress(Error):
                     building.compile_program(self.device, program, binary=binary)
         return index
 
-    def _available(self, futures: Sequence[Binary | None]) -> int | None:
-        done = (index for index, future in enumerate(futures) if not future or future.done())
+    def _available(self, futures: Sequence[Sequence[Binary]]) -> int | None:
+        done = (index for index, each in enumerate(futures) if all(f.done() for f in each))
         if (index := next(done, None)) is not None or 2 * len(self._ready) >= self.helpers:
             return index
         # While the helpers start, the main worker builds for itself.
-        return next((i for i, future in enumerate(futures) if future and future.cancel()), None)
+        return next((i for i, each in enumerate(futures) if any(f.cancel() for f in each)), None)
 
     def forget(self) -> None:
         """Drop all that no helper has begun."""

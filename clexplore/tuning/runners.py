@@ -37,33 +37,36 @@ class LocalRunner:
     """On this machine's device. Whichever is built first is launched first."""
 
     def __init__(
-        self, screen: Callable[[Configuration], Row], compiler: Precompiler, is_planned: bool
+        self,
+        screen: Callable[[Configuration], Row],
+        compiler: Precompiler,
+        is_planned: bool,
+        is_pipeline: bool,
     ) -> None:
         """`is_planned`: what comes next does not depend on how the last ones did."""
         self._screen, self._compiler, self._is_planned = screen, compiler, is_planned
-        self._waiting: list[tuple[Configuration, Program | None]] = []
+        self._waiting: list[tuple[Configuration, list[Program]]] = []
+        # Only running a pipeline tells which kernels to build ahead.
+        self._can_foresee = not is_pipeline
 
     def room(self) -> int:
-        helpers, waiting = self._compiler.helpers, len(self._waiting)
+        helpers, waiting = self._compiler.helpers if self._can_foresee else 0, len(self._waiting)
         if helpers and self._compiler.device.kind == "gpu":
             # Enough to keep every helper at work while the next batch is chosen.
             return 0 if waiting > 3 * helpers // 2 else 2 * helpers + 2 - waiting
         return 0 if waiting else max(helpers * (_BATCHES_AHEAD if self._is_planned else 1), 1)
 
     def submit(self, configurations: Sequence[Configuration], deadline: float) -> None:
-        self._compiler.start(configurations, deadline)
-        self._waiting += [(each, self._program(each)) for each in configurations]
-
-    def _program(self, configuration: Configuration) -> Program | None:
-        with contextlib.suppress(Error):  # The evaluator meets it again.
-            return configuration.program() if self._compiler.helpers else None
-        return None
+        self._waiting += zip(
+            configurations, self._compiler.start(configurations, deadline), strict=True
+        )
 
     def take(self, deadline: float) -> tuple[Point, Row] | None:
-        index = self._compiler.take([program for _, program in self._waiting], deadline)
+        index = self._compiler.take([wanted for _, wanted in self._waiting], deadline)
         if index is None:
             return None
         configuration, _ = self._waiting.pop(index)
+        self._can_foresee = True
         return configuration.point, self._screen(configuration)
 
     def abandon(self) -> None:

@@ -226,15 +226,16 @@ class Sweeper:
         is_planned = self._allowance.search != "model" and math.isinf(self._deadline)
         if self._pool:
             return ExecutorRunner(self._pool, start, here, is_planned, self.notes)
-        return LocalRunner(here, self._compiler(field.device), is_planned)
+        return LocalRunner(
+            here, self._compiler(field.device), is_planned, bool(start.plan.function)
+        )
 
     def _compiler(self, device: Device) -> Precompiler:
         if device not in self._compilers:
             plan = self._resolver.plan
             in_program = {*plan.defines, *plan.depends(plan.defines), "options"}
             widths = (len(a.picks) for a in self._space.dimensions if a.name in in_program)
-            # Only running a pipeline tells which programs it builds.
-            programs = 0 if plan.function else min(math.prod(widths), self._total - len(self.rows))
+            programs = min(math.prod(widths), self._total - len(self.rows))
             helpers = helper_count(device, programs)
             self._compilers[device] = self._closing.enter_context(Precompiler(device, helpers))
         return self._compilers[device]

@@ -9,6 +9,7 @@ import pytest
 
 import clexplore
 from clexplore import Kernel, OptionError, cli
+from clexplore.engine import programs
 from clexplore.tuning import precompile
 from tests.support import device_of
 
@@ -188,3 +189,20 @@ def test_as_on_a_gpu_builds_overlap_timing_and_a_clear_loser_takes_no_turns(cpu,
         rows = kernel.sweep({}, 8, 8, out="x", expect={"x": 7}, repeat=repeat).rows
         assert sorted(len(row.timing.samples_ns) for row in rows) == launches
     precompile.spare_compilers.clear()
+
+
+def test_a_pipelines_kernels_are_built_ahead_once_a_run_has_named_them(cpu, monkeypatch):
+    monkeypatch.setattr("clexplore.tuning.sweeper.helper_count", lambda *_: 1)
+    kernel = Kernel(FILL.replace("7", "AHEAD"), defines={"AHEAD": 0}, device=cpu)
+    steps = clexplore.pipeline(lambda x: kernel[8, 8](x))
+    by_helper, build = [], programs.build
+
+    def noting(device, program, worker=None):
+        if not programs.remembered(device, program):
+            by_helper.append(worker is not None)
+        return build(device, program, worker)
+
+    monkeypatch.setattr(programs, "build", noting)
+    given = {"defines": {"AHEAD": [1, 2, 3]}, "expect": {"x": lambda AHEAD: AHEAD}, "repeat": 1}
+    steps.sweep({"x": np.zeros(8, np.int32)}, **given).assert_ok()
+    assert by_helper == [False, True, True]
