@@ -116,10 +116,11 @@ def serve(connection: Connection, settings: Settings) -> None:
 def _choose_device(selector: str | None) -> str:
     """A CPU unless told otherwise: students' endless loops would freeze a GPU's display."""
     if selector is None and not os.environ.get("CLEXPLORE_DEVICE"):
-        try:
-            return discovery.set_default("cpu").label
-        except DeviceError:
-            pass
+        # Marking is mostly compiling, which Intel's runtime does in half of PoCL's time.
+        cpus = (device for device in discovery.devices() if device.kind == "cpu")
+        for device in sorted(cpus, key=lambda each: each.family != "intel"):
+            if not discovery.build_problem(device):
+                return discovery.set_default(device).label
     return discovery.set_default(selector).label
 
 
