@@ -19,10 +19,12 @@ import psutil
 from common import report, start
 from jupyter_client.manager import start_new_kernel
 
+from clexplore.engine import spares
+
 SETUP = """
 %load_ext clexplore
 %cldevice cpu
-import gc, random, numpy as np
+import gc, random, numpy as np, clexplore
 from clexplore.engine import runtimes
 x = np.zeros(2**20, np.int32)
 BUMP = "kernel void bump(global int *x) { x[get_global_id(0)] += STEP; }"
@@ -50,6 +52,36 @@ def new_explorer():
     kernel = Kernel(BUMP, defines={"STEP": 1})
     return kernel.explore({"x": np.arange(2**16)}, 2**16, 64, expect={"x": lambda x: x + 1})
 """
+PIPELINE = """
+up = clexplore.Kernel(BUMP, defines={"STEP": 1})
+@clexplore.pipeline
+def climb(x, turns):
+    for turn in range(turns):
+        spare = x.copy()
+        with clexplore.queue(turn % 2):
+            up[spare.size](spare)
+        x = spare
+        assert turn % 8 or x.get()[0] == turn + 1
+    return x
+"""
+PROGRAM = """
+import pyopencl as cl
+context = cl.create_some_context(interactive=False)
+own = cl.Program(context, "#define STEP 1\\n" + BUMP).build().bump
+def program(size):
+    queue, data = cl.CommandQueue(context), np.zeros(size, np.int32)
+    buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, data.nbytes)
+    cl.enqueue_copy(queue, buffer, data)
+    for _ in range(50):
+        own(queue, data.shape, None, buffer)
+    cl.enqueue_copy(queue, data, buffer)
+    assert (data == 50).all()
+"""
+FORGET = """
+getattr(globals().get("result"), "close", bool)()
+result = None
+"""
+SHARE = "\nkernel void share(global int *y) { y[get_global_id(0) / SHARED] += 1; }"
 
 
 def answers(receive, request, timeout):
@@ -111,7 +143,7 @@ class Notebook:
         )
         # A worker's size depends on whether its compiler is loaded, so load it.
         self.ok(f"%%clkernel -D STEP={random.randrange(10**9)}*0u --repeat 1" + BUMP)
-        time.sleep(2.5)
+        time.sleep(spares.KEPT_S + 2.5)  # Freed blocks are kept that long, on purpose.
         memory = self.process.memory_info().rss + psutil.Process(int(pid)).memory_info().rss
         # The fewest of several counts, as IPython's history opens a journal for a moment.
         counts = [time.sleep(0.2) or self.process.num_fds() for _ in range(5)]
@@ -210,6 +242,93 @@ def sliders():
     growth("1,000 slider moves in two explorers, with cells between", notebook, before)
 
 
+def features(title, setup, rounds, make):
+    """Each round is a cell and what must then hold. One in four is also interrupted or killed."""
+    rng, notebook = random.Random(0), Notebook(CLEXPLORE_REPLAY="0")
+    notebook.ok(setup)
+    blows = []
+
+    def strike(action):
+        blows.append(action)
+        action()
+
+    def one(is_trouble):
+        code, holds = make(rng)
+        started = time.monotonic()
+        notebook.ok(code)
+        took = time.monotonic() - started
+        notebook.ok(f"assert {holds}, result")
+        if is_trouble:
+            action = rng.choice([notebook.manager.interrupt_kernel, notebook.kill_worker])
+            error, text = notebook.run(code, (rng.uniform(0.02, 0.4) * took, strike, [action]))
+            allowed = None, "Cancelled", "KeyboardInterrupt", "KernelFault"
+            assert error in allowed, (code, error, text)
+
+    for _ in range(6):
+        one(False)
+    notebook.ok(FORGET)
+    before = notebook.footprint()
+    for turn in range(rounds):
+        one(turn % 4 == 1)
+    notebook.ok(FORGET)
+    growth(f"{rounds} {title}, and {len(blows)} more interrupted or killed", notebook, before)
+
+
+def pipelines():
+    def make(rng):
+        size, turns = rng.choice([2**10, 2**18, 2**21]) + rng.randrange(9), rng.randrange(2, 30)
+        zeros = f"np.zeros({size}, np.int32)"
+        function = f"result = climb.run(dict(x={zeros}, turns={turns}), repeat=2)"
+        loop = f"%%clkernel -D STEP=1 --arg x={zeros} --steps {turns} --repeat 2 --as result" + BUMP
+        code, name = rng.choice([(function, "result"), (loop, "x")])
+        return code, f"(result.outputs['{name}'] == {turns}).all()"
+
+    features("pipelines and loops", PIPELINE, 100, make)
+
+
+def checks():
+    def make(rng):
+        shared, size = rng.choice([1, 1, 2]), 64 * rng.randrange(1, 2000)
+        how = rng.choice(["--checker device", "--checker device --inspect lines", "--check"])
+        line = f"-D SHARED={shared} --global {size} --local 64 --out y --repeat 1 --budget 1"
+        races = "any(each.kind == 'data-race' for each in result.findings)"
+        return f"%%clkernel {line} {how} --as result" + SHARE, f"{races} == {shared > 1}"
+
+    features("checks", "pass", 60, make)
+
+
+def searches():
+    def make(rng):
+        space = "-D STEP=range(1, 40) --local [16, 32, 64, 128] --arg x=np.zeros(2**16, np.int32)"
+        how = f"--tries 6 --seed {rng.randrange(999)} --repeat 3"
+        journal = rng.choice(["", f"--journal {folder}/{rng.randrange(10**9)}.db"])
+        code = f"%%clkernel {space} {how} {journal} --expect x=STEP --as result" + BUMP
+        return code, "result.best and {row.status for row in result.rows} == {'ok'}"
+
+    with tempfile.TemporaryDirectory() as folder:
+        features("searches", "pass", 30, make)
+
+
+def profiles():
+    def make(rng):
+        code = f"%%clprofile --as result\nprogram({rng.choice([2**8, 2**18, 2**21])})"
+        again = "(result.steps[0].run(repeat=1).outputs['x'] == 1).all()"
+        return code, f"result.kernels['bump'].count == 50 and {again}"
+
+    features("profiles, each with a launch repeated", PROGRAM, 60, make)
+
+
+def filling():
+    def make(_):
+        code = "result = new_explorer(); display(result); slide([result], 3); result.wait(3, True)"
+        return (
+            FORGET + code,
+            "not shows_its_sliders(result) and len(result.exploration.journal) > 3",
+        )
+
+    features("explorers left to fill themselves", "pass", 20, make)
+
+
 def killed():
     with tempfile.TemporaryDirectory() as folder:
         notebook = Notebook(TMPDIR=folder)
@@ -271,6 +390,7 @@ def cramped():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cells, sliders, killed, damaged_cache, cramped)}
+    days = (cells, sliders, pipelines, checks, searches, profiles, filling)
+    parts = {part.__name__: part for part in (*days, killed, damaged_cache, cramped)}
     for name in start(__doc__, parts)[1]:
         parts[name]()
