@@ -128,3 +128,18 @@ def test_bad_options_are_refused_before_anything_runs(options):
 def test_a_profile_is_not_there_before_it_is_recorded():
     with pytest.raises(clexplore.OptionError, match="`with` block"):
         len(clexplore.profile().steps)
+
+
+def test_an_interrupt_while_the_hooks_come_off_leaves_none_on(run_python, cpu):
+    script = """
+import signal, clexplore, pyopencl as cl
+signal.signal(signal.SIGINT, signal.default_int_handler)
+from clexplore.profiling.recording import patches
+before, rename = cl.enqueue_nd_range_kernel, patches._rename
+try:
+    with clexplore.profile():
+        patches._rename = lambda names: (signal.raise_signal(signal.SIGINT), rename(names))
+except KeyboardInterrupt:
+    print(cl.enqueue_nd_range_kernel is before)
+"""
+    assert run_python(cpu, "-c", script).stdout.strip() == "True"

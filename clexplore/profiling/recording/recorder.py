@@ -13,6 +13,7 @@ import pyopencl as cl
 
 from clexplore.model import wording
 from clexplore.model.errors import OptionError
+from clexplore.model.interrupts import uninterrupted
 from clexplore.model.ndrange import NDRange
 from clexplore.model.recording import Recording
 from clexplore.profiling import advice
@@ -75,14 +76,17 @@ class Recorder:
                 "It covers every thread. Remove the inner one.",
             )
         try:
-            self.keeper.blind_to = hooks.install(self._patches, not self.keeper.keep.is_none)
-            self._patches.apply()
+            # A hook that is half set or half removed would stay, and count twice from then on.
+            with uninterrupted(deliver_after=True):
+                self.keeper.blind_to = hooks.install(self._patches, not self.keeper.keep.is_none)
+                self._patches.apply()
             self._is_bypassed = self._patches.is_held_elsewhere(hooks.LAUNCH)
         except BaseException:
             self._unhook()
             raise
         hooks.active, self._started_ns = self, perf_counter_ns()
 
+    @uninterrupted(deliver_after=True)
     def _unhook(self) -> None:
         try:
             self._patches.undo()
