@@ -19,12 +19,29 @@ _MOST_CHOICES = 200
 # A dropdown shows nothing while its value is None.
 _NO_STEP = -1
 
+_shown: dict[str | None, tuple[str | None, list["Chooser"]]] = {}
+"""For each cell, its latest run and what that showed."""
+
 
 def show(profile: "Profile") -> None:
     bundle = {"text/plain": str(profile), "text/html": profile._repr_html_()}
     display(bundle, raw=True)  # type: ignore[no-untyped-call]
     if hasattr(get_ipython(), "kernel") and profile.recording.kept:
-        display(Chooser(profile).widget)  # type: ignore[no-untyped-call]
+        display(_replacing_earlier(Chooser(profile)).widget)  # type: ignore[no-untyped-call]
+
+
+def _replacing_earlier(chooser: "Chooser") -> "Chooser":
+    """ipywidgets holds a widget until it is closed, and with it all the data of its profile."""
+    shell: Any = get_ipython()
+    request = getattr(shell, "parent_header", None) or {}
+    cell = request.get("metadata", {}).get("cellId") or request.get("content", {}).get("code")
+    run = request.get("header", {}).get("msg_id")
+    earlier_run, choosers = _shown.get(cell, (run, []))
+    if earlier_run != run:
+        while choosers:
+            choosers.pop().close()
+    _shown[cell] = run, [*choosers, chooser]
+    return chooser
 
 
 class Chooser:
@@ -53,6 +70,13 @@ class Chooser:
         self.pane = widgets.VBox()
         bar = widgets.HBox([self.choice, self.as_cell])
         self.widget = widgets.VBox([bar, self.text, self.pane])
+
+    def close(self) -> None:
+        from clexplore.explorer.inputs import close_all
+
+        if self.explorer:
+            self.explorer.close()
+        close_all(self.widget)
 
     def _say(self, tone: Any, text: str, remedy: str = "") -> None:
         self.pane.children = [widgets.HTML(render.page([Message(tone, text, remedy)]))]
