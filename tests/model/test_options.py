@@ -13,7 +13,8 @@ from clexplore.planning import keywords
 from tests.support import ROOT, VADD
 
 # These answer only cells and the command line, or hold the table itself.
-SPEAK_IN_FLAGS = ("cell", "magics", "labs", "cli.py", "doctor.py", "model/plan.py")
+SPEAK_IN_FLAGS = ("cell", "magics", "labs", "classroom", "cli.py", "doctor.py", "model/plan.py")
+SPEAK_IN_FLAGS += ("profiling/cells.py",)
 
 
 def test_both_readers_know_every_kind():
