@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from copy import copy as shallow_copy
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from tree_sitter import Node
@@ -26,7 +25,7 @@ LOCAL = "local"
 """Stands for all local memory, and is a keyword that no parameter can be named."""
 
 _WORD_BYTES = 4
-_ATTEMPTS_LOST = 3
+_ATTEMPTS_LOST = 200
 _NEVER_PICTURED = 2**62
 _ACTIONS = {
     "read": ("read", "update"),
@@ -65,13 +64,30 @@ class _Logging(Tracing):
 class _Outbid(_Logging):
     """Each work-item's first attempts at a compare-and-exchange fail, as they may on any device."""
 
+    def take_parameters(self) -> None:
+        super().take_parameters()
+        self.pass_in("long nudge")
+
     def call(self, node: Node, arguments: list[Node]) -> str:
         text, name = super().call(node, arguments), callee(node)
         if not name.startswith("atom") or not ("cmpxchg" in name or "compare" in name):
             return text
         self.fields.append(f"uint lost_{node.start_byte};")
-        failure = f"~({self.value(arguments[1])})" if "cmpxchg" in name else "0"
-        return f"($context->lost_{node.start_byte}++ < {_ATTEMPTS_LOST} ? {failure} : {text})"
+        lost = f"$context->lost_{node.start_byte}"
+        failure = self._failure(node, arguments, lost) if "cmpxchg" in name else "0"
+        return f"({lost}++ < {_ATTEMPTS_LOST} ? {failure} : {text})"
+
+    def _failure(self, node: Node, arguments: list[Node], lost: str) -> str:
+        """A sum that is offered again for another old value is taken, and lost, as it would be."""
+        setup, (old, new) = self.evaluated(node, arguments[1:3])
+        self.fields.append(f"long old_{node.start_byte}, new_{node.start_byte};")
+        last_old, last_new = (f"$context->{each}_{node.start_byte}" for each in ("old", "new"))
+        return (
+            f"({{ {setup} int $stale = {lost} == 2 && {old} != {last_old} && {new} == {last_new}; "
+            f"{last_old} = {old}; {last_new} = {new}; "
+            f"(__typeof__({old}))($context->nudge ? ({old} ? {old} + $context->nudge : 1) "
+            f": $stale ? {old} : ~{old}); }})"
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +103,8 @@ class AccessLog:
     rows: Rows
     is_whole: bool = True
     """False for an even sample of a large launch, whose figures are then lower bounds."""
+    offered: frozenset[str] = frozenset()
+    """The exercise's inputs, which a kernel need not take."""
 
     def count(self, kind: str, array: str) -> int:
         """Accesses by all work-items together."""
@@ -144,6 +162,9 @@ class AccessLog:
     def accesses(self, array: str) -> Rows:
         """A row for each access, with its bytes. `global` stands for all of global memory."""
         rewriter = self.rewriter
+        known = {LOCAL, "global", "constant", *self.offered}
+        if array not in known | {parameter.name for parameter, _ in self.launch.pairs()}:
+            raise ValueError(f"the exercise has no array {array!r}")
         ids = [
             number
             for variable, number in rewriter.arrays.items()
@@ -166,10 +187,16 @@ class AccessLog:
             assert isinstance(self.rewriter, _Logging)
             yield self.rewriter.verbs[int(own.site[0])], own
 
-    @cached_property
-    def outbid(self) -> "AccessLog":
-        """The same launch, with the first attempts at each compare-and-exchange lost, unlogged."""
-        return next(_logs([self.launch], _Outbid))
+    def survives_rivals(self, nudge: int) -> bool:
+        """Whether the results stay the same when many attempts at each compare-and-exchange fail.
+
+        A failure reports the expected value plus `nudge`; or, if that is 0, one that is far off.
+        """
+        copy = counts.copy_of(self.launch, _Outbid)
+        given = _empty_log(copy) | {"nudge": nudge}
+        with DeviceSession(self.launch.device) as session:
+            session.execute(copy.launch(given, 3 * self.launch.timeout_s))
+            return copy.compare_outputs(session) in ("same", "close")
 
     def _element_bytes(self, array: str) -> int:
         given = next((a for p, a in self.launch.pairs() if p.name == array), None)
@@ -192,23 +219,31 @@ def _distinct(rows: Rows, *keys: Array) -> Rows:
 def access_logs(launches: Sequence[Launch]) -> list[AccessLog]:
     """One for each launch of a kernel, which must be free of faults. Raises Undecided."""
     try:
-        return list(_logs(launches, _Logging))
+        return list(_logs(launches))
     except Unavailable as why:
         raise Undecided(str(why)) from None
     except Error as error:
         raise Undecided(f"{error.gist}.") from None
 
 
-def _logs(launches: Sequence[Launch], kind: type[_Logging]) -> Iterator[AccessLog]:
-    first = counts.copy_of(launches[0], kind)
+def _empty_log(copy: Copy) -> dict[str, Argument | int]:
+    """The arguments with which a copy logs everything."""
+    assert isinstance(copy.rewriter, _Logging)
+    everything = np.zeros((len(copy.rewriter.sites) + copy.rewriter.counters, 2), np.int64)
+    everything[:, 1] = _NEVER_PICTURED
+    log = zeros(4 * _Logging.LOG_LENGTH, np.int64)
+    return {"taken": zeros(1, np.uint32), "log": log, "plan": Memory(everything)}
+
+
+def _logs(launches: Sequence[Launch]) -> Iterator[AccessLog]:
+    first = counts.copy_of(launches[0], _Logging)
     rewriter = first.rewriter
     assert isinstance(rewriter, _Logging)
     for gap in first.gaps:
         raise Undecided(f"{described(launches[0], gap.text, gap.line)} cannot be followed.")
-    everything = np.zeros((len(rewriter.sites) + rewriter.counters, 2), np.int64)
-    everything[:, 1] = _NEVER_PICTURED
-    taken, log = zeros(1, np.uint32), zeros(4 * kind.LOG_LENGTH, np.int64)
-    given: dict[str, Argument | int] = {"taken": taken, "log": log, "plan": Memory(everything)}
+    given = _empty_log(first)
+    taken, log = given["taken"], given["log"]
+    assert isinstance(taken, Memory) and isinstance(log, Memory)
     ends = [0]
     with DeviceSession(launches[0].device) as session:
         for number, launch in enumerate(launches):
@@ -220,7 +255,7 @@ def _logs(launches: Sequence[Launch], kind: type[_Logging]) -> Iterator[AccessLo
         # A driver can miscompile the copy as well as the kernel.
         if len(launches) == 1 and first.compare_outputs(session) == "different":
             raise Undecided("the copy that logs its accesses gives other results.")
-    if ends[-1] >= kind.LOG_LENGTH:
+    if ends[-1] >= _Logging.LOG_LENGTH:
         yield _sampled(launches[0], len(launches) == 1)
         return
     for launch, start, end in zip(launches, ends, ends[1:], strict=False):

@@ -24,6 +24,8 @@ from clexplore.planning.space import first_point
 class Case:
     sizes: dict[str, int]
     configuration: Configuration
+    inputs: frozenset[str] = frozenset()
+    """Their names."""
 
     @property
     def label(self) -> str:
@@ -103,7 +105,7 @@ def make_case(
         expect=tuple((name, _part(answer, parameters[name])) for name in outputs),
         variables={k: v for k, v in plan.variables.items() if k not in poisoned},
     )
-    return Case(sizes, Resolver(plan).at({}))
+    return Case(sizes, Resolver(plan).at({}), frozenset(inputs))
 
 
 def _arrays(configuration: Configuration, function: Formula) -> dict[str, Any]:

@@ -108,7 +108,7 @@ def _rulings(exercise: Exercise, case: Case, run: Run) -> Iterator[Ruling]:
     @cache
     def logs() -> list[AccessLog]:
         assert run.schedule
-        return access_logs(run.schedule.launches)
+        return [replace(log, offered=case.inputs) for log in access_logs(run.schedule.launches)]
 
     def problems(rule: Rule) -> Iterator[str | None]:
         formula = from_function(rule.problem, f"{exercise.name}'s rule: ")

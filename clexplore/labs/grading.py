@@ -25,7 +25,7 @@ from clexplore.source.cleaning import without_comments
 _UNOPTIMISED = "-cl-opt-disable"
 _BARRIER = re.compile(r"barrier\b|\bwait_group_events\b")
 # What an atomic returns, and what an exchange leaves, depend on the order of the work-items.
-_IN_ANY_ORDER = re.compile(r"(?:[=(,\[?:+*-]|return)\s*atom|atom\w*(xchg|exchange|store)")
+_IN_ANY_ORDER = re.compile(r"(?:[=(,\[?:+*-]|return)\s*atom(ic)?_|atom(ic)?_(xchg|exchange|store)")
 _SECOND_TIMEOUT_S = 3.0
 
 

@@ -1,6 +1,7 @@
 """Rules that exercises share. They rest on counts of accesses, so every device agrees on them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import wraps
 
 import numpy as np
 
@@ -12,6 +13,13 @@ from clexplore.model.inspection import WARP, Traffic
 
 _SPACES = ("global", LOCAL)
 _ADDING = ("inc", "dec", "add", "sub")
+# A rival's value that gives a loop which seeks the largest, or the least, no reason to stop.
+_NUDGES = {"max": -1, "min": 1}
+_SEGMENTS = (
+    "touches {:.1f} times the segments that it would if "
+    "neighbouring work-items used neighbouring elements."
+)
+_PASSES = "takes {:.1f} passes where one would do."
 
 
 def too_many(traffic: Traffic, kind: str, buffer: str, limit: int) -> str | None:
@@ -100,14 +108,20 @@ def no_lost_updates(*verbs: str) -> Rule:
     """
 
     def problem(access_log: AccessLog) -> str | None:
+        exchanges = []
         for space in _SPACES:
             for verb, rows in access_log.atomics(space):
                 place = access_log.place(int(rows.site[0]))
-                if verb == "cmpxchg" and _gives_up(access_log, space):
-                    return f"{place} fails if another work-item comes first, and is not repeated."
+                exchanges += [place] if verb == "cmpxchg" else []
                 is_safe = verb in (*(verbs or _ADDING), "load", "cmpxchg")
                 if not is_safe and _is_contested(access_log, rows, space):
                     return f"{place} can wipe out what another work-item has just done there."
+        nudge = _NUDGES.get(verbs[-1], -1) if set(verbs) - set(_ADDING) else 0
+        if exchanges and not access_log.survives_rivals(nudge):
+            return (
+                f"{exchanges[-1]} fails if another work-item comes first, and is not repeated "
+                "until it succeeds, with a new value each time."
+            )
         return None if verbs else _stale_amount(access_log)
 
     return Rule("make each update in one atomic step, so that none can be lost", problem)
@@ -115,16 +129,6 @@ def no_lost_updates(*verbs: str) -> Rule:
 
 def _called(name: str) -> str:
     return "local memory" if name == LOCAL else name
-
-
-def _gives_up(log: AccessLog, space: str) -> bool:
-    """On some line, nobody gets to a real attempt once the first few have been lost."""
-
-    def lines(each: AccessLog) -> set[int]:
-        sites = (rows.site[0] for verb, rows in each.atomics(space) if verb == "cmpxchg")
-        return {each.rewriter.sites[site].line for site in sites}
-
-    return bool(lines(log) - lines(log.outbid))
 
 
 def _stale_amount(log: AccessLog) -> str | None:
@@ -165,10 +169,7 @@ def _uncoalesced(access_log: AccessLog) -> str | None:
         allowed = fewest + np.bincount(request, starts) + 1
         if (segments - allowed).sum() > 0:
             excess = segments.sum() / fewest.sum()
-            problems[excess] = (
-                f"{place} touches {excess:.1f} times the segments that it would if "
-                "neighbouring work-items used neighbouring elements."
-            )
+            problems[excess] = f"{place} {_SEGMENTS.format(excess)}"
         elif (lanes == 1).mean() > 0.9 and largest_class(own.item // WARP, own.group) >= WARP:
             problems[WARP] = f"{place} is made by one work-item at a time."
     return problems[max(problems)] if problems else None
@@ -180,7 +181,7 @@ def _conflicting(access_log: AccessLog) -> str | None:
         passes, fewest = gpu_model.passes(own.requests(), own.offset, own.size)
         if (excess := passes.sum() / fewest.sum()) > 1:
             place = access_log.place(int(own.site[0]))
-            problems[excess] = f"{place} takes {excess:.1f} passes where one would do."
+            problems[excess] = f"{place} {_PASSES.format(excess)}"
     return problems[max(problems)] if problems else None
 
 
@@ -197,7 +198,31 @@ def _atomic(access_log: AccessLog) -> str | None:
     return _first(f"{access_log.place(int(each[0]))} is one." for each in sites if len(each))
 
 
-COALESCED = Rule("make only coalesced accesses to global memory", _uncoalesced)
-NO_BANK_CONFLICTS = Rule("have no bank conflicts", _conflicting)
+def _or_on_traffic(
+    judge: Callable[[AccessLog], str | None], space: str, allowed: float, sentence: str
+) -> Callable[..., str | None]:
+    """The grader gives the log, but a lecturer's own code may call a rule with a `Traffic`.
+
+    Its totals cannot tell ragged starts from a small stride, so they are judged more leniently.
+    """
+
+    @wraps(judge)
+    def problem(traffic: Traffic | AccessLog | None = None, **given: AccessLog) -> str | None:
+        if not isinstance(traffic, Traffic):
+            return judge(traffic or given["access_log"])
+        over = (a for a in traffic.accesses if a.space == space and a.excess > allowed)
+        if (worst := max(over, key=lambda access: access.excess, default=None)) is None:
+            return None
+        line = f"Line {worst.excerpt.line}: " if worst.excerpt else ""
+        return f"{line}{worst.expression} {sentence.format(worst.excess)}"
+
+    return problem
+
+
+COALESCED = Rule(
+    "make only coalesced accesses to global memory",
+    _or_on_traffic(_uncoalesced, "global", 2, _SEGMENTS),
+)
+NO_BANK_CONFLICTS = Rule("have no bank conflicts", _or_on_traffic(_conflicting, LOCAL, 1, _PASSES))
 LOCAL_MEMORY = Rule("pass values between work-items through local memory", _not_local)
 NO_ATOMICS = Rule("use no atomics, since work-items reach them in any order", _atomic)

@@ -300,6 +300,23 @@ ANSWERS = {
             "follows a read|one element of",
         ),
         alone("count[0] += x[i] > limit;"),
+        edit(
+            "atomic_inc(count);",
+            "{ int old = 0, seen = atomic_cmpxchg(count, 0, 1);\n"
+            "while (seen != old) { old = seen; seen = atomic_cmpxchg(count, old, old + 1); } }",
+        ),
+        edit(
+            "atomic_inc(count);",
+            "for (int k = 0; k < 50; k++) { int old = atomic_or(count, 0);"
+            "if (atomic_cmpxchg(count, old, old + 1) == old) break; }",
+            GIVEN_UP,
+        ),
+        edit(
+            "atomic_inc(count);",
+            "{ int old = atomic_or(count, 0), sum = old + 1, seen;"
+            "while ((seen = atomic_cmpxchg(count, old, sum)) != old) old = seen; }",
+            GIVEN_UP,
+        ),
     ],
     "digits": [
         right(f"{DIGITS} if (i < n) atomic_add(ours + x[i] % 10, 1); {MERGE}"),
@@ -463,6 +480,10 @@ ANSWERS = {
             "__local int top; if (l == 0) top = 0; SYNC"
             "if (i < n) atomic_max(&top, (int)abs_diff(after[i], before[i])); SYNC"
             "if (l == 0) atomic_max(change, top);"
+        ),
+        right(
+            "int d = i < n ? abs(after[i] - before[i]) : 0, old = atomic_or(change, 0), seen;"
+            "while (d > old && (seen = atomic_cmpxchg(change, old, d)) != old) old = seen;"
         ),
         edit("(int)abs(", "(", "change is wrong"),
         wrong(RACE, "if (i < n) *change = max(*change, (int)abs(after[i] - before[i]));"),

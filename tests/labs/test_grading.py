@@ -116,6 +116,21 @@ def test_a_rule_on_traffic_still_works(student):
     assert "read accesses to x" in student.ok(cell("if (i < n) y[i] = x[i] + x[i];")).text
 
 
+def test_the_shared_rules_can_be_called_with_traffic(student):
+    def both(traffic):
+        return rules.NO_BANK_CONFLICTS.problem(traffic=traffic) or rules.COALESCED.problem(traffic)
+
+    student.set(task=make(sizes={"n": [97]}, rules=[Rule("be tidy", both)]))
+    assert "✓ be tidy" in student.ok(cell()).text
+    scattered = cell("int k = i * 8 % n; if (i < n) y[k] = 2 * x[k];")
+    assert "times the segments" in " ".join(student.ok(scattered).text.split())
+
+
+def test_a_rule_on_a_mistyped_array_does_not_pass_everyone(student):
+    student.set(task=make(sizes={"n": [5]}, rules=[rules.shared(ys=1)]))
+    assert "no array 'ys'" in student.fails(cell(), OptionError)
+
+
 def test_a_launch_too_large_to_log_is_never_passed_on_trust(student):
     student.set(task=make(sizes={"n": [300_000]}, rules=[rules.COALESCED]))
     assert "[✓ passed]" in student.ok(cell()).text
