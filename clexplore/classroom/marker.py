@@ -50,6 +50,8 @@ class Opened:
 
 def find_module(name: str, folder: Path) -> str:
     """The submissions' folder is the last place to look, since students fill it."""
+    if name == LABS:  # A file of that name can only be a forgery.
+        return name
     file = Path(name if name.endswith(".py") else f"{name}.py").expanduser()
     if file.is_file():
         return str(file.resolve())

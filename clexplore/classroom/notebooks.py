@@ -6,7 +6,7 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -145,6 +145,22 @@ def _statements(code: str) -> Iterator[ast.stmt]:
     return iter(())
 
 
+def _bound_by(code: ast.AST) -> set[str]:
+    """The notebook's variables that a branch, a loop or an import may set."""
+    names, waiting = set(), [code]
+    while waiting:
+        match node := waiting.pop():
+            case ast.Name(name, ast.Store()):
+                names.add(name)
+            case ast.alias(name, other):
+                names.add(other or name)
+            case ast.FunctionDef() | ast.ClassDef() | ast.comprehension():
+                pass
+            case _:
+                waiting += ast.iter_child_nodes(node)
+    return names
+
+
 class _Names:
     """What the cells so far define, as far as can be told without running them."""
 
@@ -171,6 +187,12 @@ class _Names:
                     self._assign(target, value)
                 case ast.AugAssign(ast.Name() as target, sign, value):
                     self._assign(target, ast.BinOp(target, sign, value))
+            if not isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
+                self._forget(_bound_by(statement))
+
+    def _forget(self, names: Collection[str]) -> None:
+        self.constants = {n: v for n, v in self.constants.items() if n not in names}
+        self.computed.update(names)
 
     def _assign(self, target: ast.expr, code: ast.expr) -> None:
         parts = target.elts if isinstance(target, ast.Tuple) else [target]
@@ -181,8 +203,7 @@ class _Names:
             self.constants |= dict(zip(names, values, strict=True))
             self.computed -= set(names)
         except (NotArithmetic, TypeError, ValueError):
-            self.constants = {n: v for n, v in self.constants.items() if n not in names}
-            self.computed |= set(names)
+            self._forget(_bound_by(target))
         if isinstance(target, ast.Name) and (meant := self._last_name(code)):
             self._aliases[target.id] = meant
 

@@ -59,6 +59,8 @@ def test_a_class_is_marked_on_its_kernels_alone(cpu, capsys):
     submit("in/.ipynb_checkpoints/a-checkpoint.ipynb", WRONG)
     Path("in/cut.ipynb").write_text('{"cells": [')
 
+    Path("clexplore.labs.exercises.py").write_text("open('ran', 'w')")
+
     assert main(["mark", "in", "--csv", "out/marks.csv", "--jobs", "1"]) == 0
 
     assert table("out/marks.csv") == [
@@ -135,6 +137,14 @@ def test_what_marking_will_not_do_is_left_to_a_person(notebook, options):
     with pytest.raises(BeyondMarking):
         graded("secret = open('ran', 'w')", cell)
     assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize(
+    "code", ["K = 0\nif big: K = 1", "from mine import K", "for K in sizes: pass", "[K] = f()"]
+)
+def test_a_macro_that_only_running_could_tell_is_never_guessed(notebook, code):
+    with pytest.raises(BeyondMarking):
+        graded(code, RIGHT.replace("\n", " -D ONE=K\n", 1).replace("= a", "= ONE * a"))
 
 
 @pytest.mark.parametrize(
