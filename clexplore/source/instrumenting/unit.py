@@ -25,6 +25,7 @@ _TYPES = (
     "union_specifier",
 )
 _NOT_RUN = ("sizeof_expression", "alignof_expression", "offsetof_expression", "gnu_asm_expression")
+_QUOTED = ("char_literal", "string_literal", "concatenated_string")
 _UNEVALUATED_CALLS = ("vec_step", "__builtin_offsetof", "__builtin_types_compatible_p")
 _QUALIFIER = re.compile(
     r"(__)?(const|volatile|restrict|global|local|constant|private|generic)(__)?|register"
@@ -38,6 +39,8 @@ _ONLY_NAMES = re.compile(
 _HALF_NUMBER = re.compile(r"[.\d].*[hH]")
 _PADDING = "   "
 """After each token: room for the parser to read a one-letter type as `int`."""
+_ALSO_UNARY = ("+", "-", "*", "&", "&&", "++", "--")
+_NO_OPERANDS = ("void", "sizeof", "_Alignof", "__alignof", "__alignof__", "__extension__")
 _BRACKETS = {"(": ")", "[": "]"}
 
 
@@ -67,7 +70,7 @@ class _Disguised(Parsed):
 
 def running_parts(node: Node) -> list[Node]:
     """Its children, less those that are only looked at by the compiler."""
-    if node.type in _NOT_RUN or callee(node) in _UNEVALUATED_CALLS:
+    if node.type in _NOT_RUN + _QUOTED or callee(node) in _UNEVALUATED_CALLS:
         return []
     if node.type == "declaration":
         return [each for each in node.named_children if each.type == "init_declarator"]
@@ -89,7 +92,8 @@ def running(node: Node) -> list[Node]:
 
 
 def callee(node: Node) -> str:
-    return text_of(node.child_by_field_name("function")) if node.type == "call_expression" else ""
+    """The name may be disguised as a string, which the parser cannot take for a type."""
+    return text_of(child(node, "function")).strip('"') if node.type == "call_expression" else ""
 
 
 def parameter_list(declaration: Node) -> Node | None:
@@ -130,6 +134,15 @@ class Unit(Names):
             if node.is_error or (has_gap and node.type != "compound_statement"):
                 raise Unsupported("code that the parser cannot read", self.line(node))
 
+    def _refuse_false_casts(self, function: Function) -> None:
+        """An operand that was read as a type would hide its accesses, and change the meaning."""
+        own = (*function.parameters, *(v for node in function.nodes for v in self.declared(node)))
+        names = {*self.definitions, *(variable.name for variable in own)} - set(self.aliases)
+        for node in function.nodes:
+            is_cast = node.type == "cast_expression"
+            if is_cast and text_of(child(node, "type")).split()[0] in names:
+                raise Unsupported("code that the parser cannot read", self.line(node))
+
     def _reached_from(self, kernel: str) -> list[Function]:
         names, functions = [kernel], []
         for name in names:  # It grows as it is read.
@@ -137,6 +150,7 @@ class Unit(Names):
                 body, parameters = child(node, "body"), tuple(self.variables_of(node).values())
                 self._refuse_unread(body)
                 functions.append(Function(name, node, body, parameters, tuple(running(body))))
+                self._refuse_false_casts(functions[-1])
                 called = dict.fromkeys(map(callee, functions[-1].nodes))
                 names += [each for each in called if each in self.definitions and each not in names]
         return functions
@@ -177,7 +191,7 @@ class Unit(Names):
         return macros.joined(tokens) if is_cut else " ".join(self.program.text[start:end].split())
 
 
-def _disguised(words: Sequence[str], aliases: set[str]) -> str:
+def _disguised(words: list[str], aliases: set[str]) -> str:
     """A text of the same length, in which `(real)*p` and `(x)*y` can only be read in one way."""
     closers: dict[int, int] = {}
     opened = []
@@ -192,6 +206,15 @@ def _disguised(words: Sequence[str], aliases: set[str]) -> str:
 
     def is_type(word: str) -> bool:
         return word in aliases or Type.named(word).kind != "other"
+
+    def may_look_cast(index: int) -> bool:
+        """Whether a name starts the likes of `(x) & y`, `(w * (y)) + x` or `(f()) - 1`."""
+        end = closers.get(index - 1, 0) if at(index - 1) == "(" else 0
+        if not end or at(end + 1) not in _ALSO_UNARY:
+            return False
+        is_declarator = any(words[n : n + 3] == ["(", "*", ")"] for n in (index + 1, index + 2))
+        is_whole = at(index + 1) in ("*", "(", "[") and at(end - 1) in (")", "]")
+        return end == index + 1 or (is_whole and not is_declarator)
 
     pieces = [word + _PADDING for word in words]
     previous = ""
@@ -213,11 +236,8 @@ def _disguised(words: Sequence[str], aliases: set[str]) -> str:
             starts_declaration = previous in ";{}" and (at(index + 1), at(index + 2)) == ("(", "*")
             if (previous == "(" or starts_declaration) and word not in _SIZES:
                 pieces[index] = "int".ljust(width)
-        elif previous == "(" and word.isidentifier() and word != "void":
-            end = index + 1
-            while at(end) == "[" and end in closers:
-                end = closers[end] + 1
-            if at(end) == ")" and at(end + 1) in ("+", "-", "*", "&", "++", "--"):
-                pieces[index] = "0" * len(word) + _PADDING
+        elif word.isidentifier() and word not in _NO_OPERANDS and may_look_cast(index):
+            is_called = at(index + 1) == "("
+            pieces[index] = (f'"{word}"' if is_called else "0" * len(word)).ljust(width)
         previous = word
     return "".join(pieces)
