@@ -361,7 +361,35 @@ IN_FOURS = (
     "__local int t[16]; int i = get_global_id(0), l = get_local_id(0);\n"
 )
 
+TWO_COPIES = """__local float t[2][16];
+event_t e[2];
+for (int j = 0; j < 2; j++) e[j] = async_work_group_copy(t[j], a + 16 * j, 16, 0);
+"""
+
 BEYOND_THE_SIMULATOR = {
+    "a string's length": (
+        "out-of-bounds",
+        Case('out[i] = "0123456789abcdef"[l] + "ab"[l % «4¦3»]; //!', "an index of 3"),
+    ),
+    "a constant divisor": (
+        "division-by-zero",
+        Case("const int z = «0¦2»;\nout[i] = 10 / z; //!", "`z`"),
+    ),
+    "a stale maximum that is kept": (
+        "data-race",
+        Case("int top = ints[0]; //!\nif (i > top) atomic_max(ints, i);\n«out[i] = top;¦»"),
+    ),
+    "the wrong event": (
+        "data-race",
+        Case(
+            f"{TWO_COPIES}wait_group_events(1, e + «0¦1»);\nout[i] = t[1][l]; //!\n"
+            "wait_group_events(1, e + «1¦0»);"
+        ),
+    ),
+    "one event of two": (
+        "barrier-divergence",
+        Case(f"{TWO_COPIES}wait_group_events(«1¦2», e); return; //!", "ends before"),
+    ),
     "within a sub-group": (
         "data-race",
         Case(
@@ -469,6 +497,15 @@ VALID = {
             next.f = old.f + a[i];
         } while (atomic_cmpxchg(sum, old.u, next.u) != old.u);"""
     ),
+    "a look before a maximum": Case("int top = ints[0];\nif (i > top) atomic_max(ints, i);"),
+    "operands that look like casts": Case(
+        """bool valid = IN_RANGE(l, g, n);
+        __global float (*rows)[16] = (__global float (*)[16]) &out[0];
+        if (valid) rows[g][l] = (n * (ints[i])) + (l) + (one()) - (sizeof(l)) * (abs((l))) * 2;""",
+        helpers="#define IN_RANGE(x, min, max) ((x) >= (min) && (x) <= (max))\n"
+        "int one(void) { return 1; }",
+    ),
+    "characters": Case("ints[i] = (l + 'a' == 'c') + '\\n' + '$';"),
     "one flag, one value": Case("if (a[i] > 1.2f) ints[0] = 1;"),
     "image copy": Case(
         """__constant sampler_t S = CLK_ADDRESS_CLAMP_TO_EDGE | CLK_FILTER_NEAREST;

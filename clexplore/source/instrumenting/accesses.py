@@ -68,6 +68,14 @@ class Instrumenter(Rewriter):
         """What goes before the loop of an asynchronous copy, whose arguments a group must share."""
         return ""
 
+    def started(self, local: Access, count: str, event: str) -> str:
+        """The event of an asynchronous copy. `local` is its first element in local memory."""
+        return event
+
+    def awaited(self, event: str) -> str:
+        """A statement for each event that is waited for."""
+        return ""
+
     def value(self, node: Node) -> str:
         unit, parts = self.unit, running_parts(node)
         is_address = node.type == "pointer_expression" and operator(node) == "&"
@@ -156,7 +164,9 @@ class Instrumenter(Rewriter):
                 if width > 1:
                     indices.append((index, str(width)))
                 elif not is_open:
-                    indices.append((index, f"sizeof({place}) / sizeof({place}[0])"))
+                    # A literal array has become a pointer on its way into a variable.
+                    array = f"({unit.code(path.root)})" if place == at else place
+                    indices.append((index, f"sizeof({array}) / sizeof({array}[0])"))
             place += f"[{index}]" if step.index else f".{step.member}"
             if width == 1:
                 whole = place
@@ -224,8 +234,7 @@ class Instrumenter(Rewriter):
         if name in BARRIERS:
             return self.barrier(node, self.value(arguments[0]))
         if name == "wait_group_events":
-            unused = "".join(f"(void)({self.value(argument)}), " for argument in arguments)
-            return f"({unused}{self.barrier(node, _BOTH_FENCES)})"
+            return self._wait(node, arguments)
         if name in COPIES:
             return self._copy(node, arguments)
         found = [t for t in transfers(name) if t.argument < len(arguments)]
@@ -284,6 +293,16 @@ class Instrumenter(Rewriter):
             holder.type == "parenthesized_expression" for holder, _ in self.flow.ancestors(parent)
         )
 
+    def _wait(self, call: Node, arguments: list[Node]) -> str:
+        setup, (count, events) = self.evaluated(call, arguments)
+        if waits := self.awaited(f"{events}[$event]"):
+            more, access = self._through(
+                call, arguments[1], f"{events} + $event", Transfer("read", 1)
+            )
+            setup += f"for (int $event = 0; $event < {count}; $event++) "
+            setup += f"{{ {more} if ({self.guard(access)}) {waits} }}"
+        return f"({expression(setup, '(void)0')}, {self.barrier(call, _BOTH_FENCES)})"
+
     def _copy(self, call: Node, arguments: list[Node]) -> str:
         """Each work-item makes its share of an asynchronous copy, there and then."""
         setup, names = self.evaluated(call, arguments)
@@ -301,6 +320,9 @@ class Instrumenter(Rewriter):
             call, arguments[0], places[0], Transfer("write", 0, verb="copy")
         )
         writing = replace(writing, stored="$copied")
+        found, local = (
+            (after, writing) if self.sites[writing.site].space == "local" else (before, reading)
+        )
         return expression(
             setup,
             self.agreed(call, [f"$address({into})", f"$address({source})", count, *stride]),
@@ -308,5 +330,5 @@ class Instrumenter(Rewriter):
             f"{{ {before} {after} {value_type(f'*{source}')} $copied = 0;",
             f"if ({self.guard(reading)}) {{ {self.record(reading)} $copied = *({places[1]}); }}",
             f"if ({self.guard(writing)}) {{ {self.record(writing)} *({places[0]}) = $copied; }} }}",
-            event,
+            f"ulong $element = 0; {found} {self.started(local, count, event)}",
         )

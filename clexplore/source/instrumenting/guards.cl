@@ -91,3 +91,27 @@ $INLINE void $pass($CONTEXT, uint flags) {
     $context->local_epoch += !$context->away && (flags & CLK_LOCAL_MEM_FENCE);
     $context->global_epoch += !$context->away && (flags & CLK_GLOBAL_MEM_FENCE);
 }
+
+// An asynchronous copy is made at once, but counts as under way until its own event is waited for.
+$INLINE int $start_copy($CONTEXT, uint site, $Array array, ulong address, ulong size, bool writes,
+                        int event) {
+    if ($context->away) return event;
+    if (!event) event = ++$context->events;
+    for (int n = 0; n < $COPIES; n++) {
+        if ($context->copies[n].event) continue;
+        __typeof__($context->copies[0]) copy = {address - array.base, size, array.id, site, writes, event};
+        $context->copies[n] = copy;
+        break;
+    }
+    return event;
+}
+
+$INLINE void $await($CONTEXT, int event) {
+    if ($context->away) return;
+    bool is_busy = false;
+    for (int n = 0; n < $COPIES; n++) {
+        if ($context->copies[n].event == event) $context->copies[n].event = 0;
+        is_busy |= $context->copies[n].event != 0;
+    }
+    if (!is_busy) $context->unwaited = 0;
+}

@@ -27,6 +27,8 @@ Kind = IntEnum(
 Header = IntEnum("Header", "LOGGED EXCUSED LOCAL_LEFT MANY_BARRIERS GAVE_UP", start=0)
 """The counts before those of each site and kind."""
 
+_COPIES_FOLLOWED = 8
+"""Asynchronous ones, under way at once."""
 _IMAGE_CALL = re.compile(r"(read|write)_image(f|i|ui|h)")
 _FOR_A_WHOLE_SUB_GROUP = re.compile(r"sub_group_(barrier|all|any|broadcast|(reduce|scan)_\w+)")
 _AXES = {
@@ -61,6 +63,11 @@ class Guarded(Converging):
             "uint strays, away, votes, has_diverged, has_waited;",
             "uint local_epoch, global_epoch, unwaited;",
         ]
+        self._has_copies = any(callee(n) in COPIES for f in unit.functions for n in f.nodes)
+        self.fields.append(
+            "int events; struct { ulong start, size; uint array, site, writes; int event; } "
+            f"copies[{_COPIES_FOLLOWED if self._has_copies else 1}];"
+        )
 
     def constants(self) -> dict[str, int | str]:
         return {
@@ -70,6 +77,7 @@ class Guarded(Converging):
             "MOST_AT_A_SITE": MOST_AT_A_SITE,
             "MOST_LOGGED": MOST_LOGGED,
             "LOG_LENGTH": LOG_LENGTH,
+            "COPIES": _COPIES_FOLLOWED * self._has_copies,
             "ITEM_BITS": self.item_bits,
         }
 
@@ -119,13 +127,15 @@ class Guarded(Converging):
             name, kind = f"$divisor_{node.start_byte}", value_type(self.unit.code(node))
             sign = child(parent, "operator")
             site = self.site(operator(parent)[0], sign, self.unit.spelling(unbracketed(node)))
+            report = f"$report($context, {site}, $DIVISION, 0, 0, 0, 0)"
             width = self.unit.type(node).width
+            if width == 1 and self.unit.is_constant(parent):  # It may have to stay a constant.
+                return f"(({self.unit.code(node)}) ? ({self.unit.code(node)}) : ({report}, 1))"
             parts = [f"{name}.s{lane:x}" for lane in range(width)] if width > 1 else [name]
             is_zero = " || ".join(f"!{part}" for part in parts)
             return expression(
                 f"{kind} {name} = ({super().value(node)});",
-                f"if ({is_zero}) {{ $report($context, {site}, $DIVISION, 0, 0, 0, 0);",
-                f"{name} = 1; }}",
+                f"if ({is_zero}) {{ {report}; {name} = 1; }}",
                 name,
             )
         return super().value(node)
@@ -135,9 +145,9 @@ class Guarded(Converging):
             return False
         kinds = {self.unit.type(part).kind for part in parent.named_children}
         is_number = re.fullmatch(r"[1-9]\w*", self.unit.code(unbracketed(node)))
-        if "real" in kinds or is_number or self.unit.is_constant(parent):
+        if "real" in kinds or is_number:
             return False
-        if kinds != {"integer"}:
+        if kinds != {"integer"} and not self.unit.is_constant(parent):
             self.gap(parent, "a division whose type is not known")
         return kinds == {"integer"}
 
@@ -150,9 +160,18 @@ class Guarded(Converging):
             vote = f"$agree($context, {site}, {mixed});"
         return f"{vote} if (!$context->away) $context->unwaited = {site}; if (!$context->away)"
 
+    def started(self, local: Access, count: str, event: str) -> str:
+        return (
+            f"$start_copy($context, {local.site}, {local.array}, {local.whole.address}, "
+            f"{count} * {local.whole.size}, {int(local.kind == 'write')}, {event})"
+        )
+
+    def awaited(self, event: str) -> str:
+        return f"$await($context, {event});"
+
     def returning(self, jump: Node, result: str) -> str:
         text = super().returning(jump, result)
-        if self.function != self.unit.kernel or "async_work_group" not in self.unit.text:
+        if self.function != self.unit.kernel or not self._has_copies:
             return text
         site = self.site("return", jump)
         return f"{{ if ($context->unwaited) $context->unwaited = {site}; {text} }}"
@@ -161,8 +180,6 @@ class Guarded(Converging):
         name = callee(node)
         if name in self.unit.definitions or name in COPIES:
             return super().call(node, arguments)
-        if name == "wait_group_events":
-            return f"($context->unwaited *= $context->away != 0, {super().call(node, arguments)})"
         if _IMAGE_CALL.fullmatch(name) and self._must_stay_inside(name, arguments):
             return self._image(node, arguments)
         if _FOR_A_WHOLE_SUB_GROUP.fullmatch(name):

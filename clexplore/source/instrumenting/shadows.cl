@@ -152,6 +152,19 @@ $INLINE void $count_barriers($CONTEXT) {
         $context->counts[$MANY_BARRIERS] = 1;
 }
 
+// No barrier orders an access to what an asynchronous copy is still moving.
+$INLINE void $meet_copies($CONTEXT, uint site, $Array array, ulong offset, ulong size, uint kinds) {
+    ulong group = ($context->group << $ITEM_BITS | ((1 << $ITEM_BITS) - 1)) << $WHO_AT;
+    for (int n = 0; n < $COPIES; n++) {
+        __typeof__($context->copies[0]) copy = $context->copies[n];
+        ulong first = max(offset, copy.start);
+        if (copy.event && copy.array == array.id && (copy.writes || (kinds & ~$READ)) &&
+            first < min(offset + size, copy.start + copy.size))
+            $report($context, site, $RACE, array.id, first, array.size,
+                    group | (ulong)copy.site << $SITE_AT | (copy.writes ? $WRITE : $READ));
+    }
+}
+
 // Notes an access. Returns whether it met an unset cell; if `is_lenient`, only such cells.
 $INLINE bool $touch($CONTEXT, uint site, $Array array, ulong address, ulong size, uint kinds,
                     __private const uchar *stored, uint sets, bool is_group, bool is_lenient) {
@@ -159,6 +172,7 @@ $INLINE bool $touch($CONTEXT, uint site, $Array array, ulong address, ulong size
     if (!array.grain) return false;
     bool is_local = array.space == $LOCAL, is_passive = sets == $KEEPS && !(kinds & $WRITE);
     ulong offset = address - array.base;
+    if (is_local) $meet_copies($context, site, array, offset, size, kinds);
     ulong epoch = $epoch($context, is_local) << $EPOCH_AT;
     ulong item = is_group ? (1 << $ITEM_BITS) - 1 : $racing_item($context);
     ulong mine = ($context->group << $ITEM_BITS | item) << $WHO_AT | (epoch & $EPOCH_MASK) |

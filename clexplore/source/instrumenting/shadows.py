@@ -12,8 +12,8 @@ from clexplore.source.instrumenting.accesses import Access
 from clexplore.source.instrumenting.expressions import Typed
 from clexplore.source.instrumenting.flow import Flow
 from clexplore.source.instrumenting.guards import Guarded
-from clexplore.source.instrumenting.unit import callee
-from clexplore.source.names import Type, Variable, child
+from clexplore.source.instrumenting.peeks import is_peek
+from clexplore.source.names import Type, Variable
 
 READ, WRITE, ATOMIC, GROUPS, SET = 1, 2, 4, 0x80, 0x100
 CELL_BYTES = 8
@@ -21,8 +21,6 @@ CELL_BYTES = 8
 
 _SITE_AT = 9
 _KINDS = {"read": READ, "write": WRITE, "update": READ | WRITE, "atomic": ATOMIC}
-_TESTS_AGAIN = re.compile(r"atom\w*(cmpxchg|compare_exchange|min|max)\w*")
-_PEEK_LINES = 8
 _SETTING_ATOMICS = ("store", "xchg", "exchange", "flag_clear")
 
 
@@ -210,15 +208,8 @@ class Shadowed(Guarded):
         )
 
     def _is_peek(self, access: Access) -> bool:
-        """A plain read just before an atomic that tests the value again. It may be stale."""
-        unit, line = self.unit, self.sites[access.site].line
-        own = set(self.sites[access.site].arrays)
-        for node in self.function.nodes:
-            if _TESTS_AGAIN.fullmatch(callee(node)) and 0 <= unit.line(node) - line <= _PEEK_LINES:
-                pointer = child(node, "arguments").named_children[0]
-                if own & self.flow.arrays(pointer) or None in self.flow.arrays(pointer):
-                    return True
-        return False
+        arrays = set(self.sites[access.site].arrays)
+        return is_peek(access.node, arrays, self.function, self.unit, self.flow)
 
     def passed_in_sub_group(self, flags: str) -> str:
         self.has_sub_groups = True
