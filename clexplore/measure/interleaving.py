@@ -7,8 +7,9 @@ import math
 import random
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from typing import Self
 
 from clexplore.measure.statistics import median_interval, paired_speedup, student_quantile
 from clexplore.model.comparison import Speedup
@@ -20,6 +21,8 @@ _TURN_NS = 2e6
 _FALSE_VERDICTS = 0.05
 _FEWEST_TO_TELL_APART = 3
 _DRIFT_TO_TIME_AGAIN = 0.15
+# A stall is a round so many standard deviations slow. Where many rivals have one, it is the noise.
+_STALL_DEVIATIONS, _SHARE_THAT_MAY_STALL = 8, 0.1
 # How much slower than the leader a rival must be in every round so far to be dropped.
 _CLEARLY_SLOWER = {2: 2.0, 3: 1.6, 4: 1.4, 5: 1.25, 6: 1.15}
 # From so many rounds on, the final stops once it has taken so many times its seconds.
@@ -33,6 +36,25 @@ class _Noise:
     variance: float
     freedom: int
     pairs: int
+
+    @classmethod
+    def of(cls, rivals: Collection[list[float]]) -> Self:
+        repeated = [rounds for rounds in rivals if len(rounds) > 1]
+        freedom = sum(len(rounds) - 1 for rounds in repeated)
+        squares = sum(_log_variance(rounds) * (len(rounds) - 1) for rounds in repeated)
+        return cls(squares / max(freedom, 1), freedom, max(math.comb(len(rivals), 2), 1))
+
+    def is_behind(self, rival: list[float], leader: list[float], margin: float) -> bool:
+        """For when there are too few rounds for an interval: is it behind in every one, and by
+        more than the scatter of all the rivals' rounds could make it?"""
+        rounds = zip(rival, leader, strict=False)
+        gaps = [math.log(max(own, 1) / max(best, 1)) - math.log1p(margin) for own, best in rounds]
+        if len(gaps) < 2 or min(gaps) <= 0:
+            return False
+        own = (_log_variance(rival) + _log_variance(leader)) / 2
+        error = math.sqrt(2 * max(self.variance, own) / len(gaps))
+        quantile = student_quantile(_FALSE_VERDICTS / 4 / self.pairs, self.freedom)
+        return statistics.fmean(gaps) > quantile * error
 
 
 @dataclass(eq=False)
@@ -123,13 +145,13 @@ class Interleaving:
             if len(self.rivals) < 2 or not self._round():
                 return
             leader, factor = self.leader, _CLEARLY_SLOWER.get(rounds, math.inf)
-            noise = self._noise()
+            noise, margin = _Noise.of([each.rounds for each in self.rivals]), self._margin(leader)
             for rival in list(self.rivals):
                 pairs = zip(rival.rounds, leader.rounds, strict=True)
                 is_behind = all(own > factor * best + self.resolution_ns for own, best in pairs)
                 # Noise only adds time, so one quick launch shows that a rival was just unlucky.
                 is_behind &= rival.quickest_ns > (1 + factor) / 2 * leader.quickest_ns
-                if is_behind and self._is_beyond_noise(rival, leader, noise):
+                if is_behind and noise.is_behind(rival.rounds, leader.rounds, margin):
                     rival.stopped = "dropped"
                     self.rivals.remove(rival)
 
@@ -167,25 +189,6 @@ class Interleaving:
             baseline.rounds, candidate.rounds, margin, 1 - _FALSE_VERDICTS / pairs
         )
 
-    def _noise(self) -> _Noise:
-        repeated = [rival.rounds for rival in self.rivals if len(rival.rounds) > 1]
-        freedom = sum(len(rounds) - 1 for rounds in repeated)
-        squares = sum(_log_variance(rounds) * (len(rounds) - 1) for rounds in repeated)
-        return _Noise(squares / max(freedom, 1), freedom, max(math.comb(len(self.rivals), 2), 1))
-
-    def _is_beyond_noise(self, rival: Rival, leader: Rival, noise: _Noise) -> bool:
-        """For when there are too few rounds for an interval: is it behind in every one, and by
-        more than the scatter of all the rivals' rounds could make it?"""
-        rounds = zip(rival.rounds, leader.rounds, strict=False)
-        gaps = [math.log(max(own, 1) / max(best, 1)) for own, best in rounds]
-        margin = math.log1p(self._margin(leader))
-        if len(gaps) < 2 or min(gaps) <= margin:
-            return False
-        own = (_log_variance(rival.rounds) + _log_variance(leader.rounds)) / 2
-        error = math.sqrt(2 * max(noise.variance, own) / len(gaps))
-        quantile = student_quantile(_FALSE_VERDICTS / 4 / noise.pairs, noise.freedom)
-        return statistics.fmean(gaps) - margin > quantile * error
-
     def _is_settled(self) -> bool:
         """Each rival is either slower than the leader, or known to be close to it."""
         leader = self.leader
@@ -203,8 +206,8 @@ class Interleaving:
         if not timed:
             return []
         leader = min(timed, key=lambda rival: rival.estimate_ns)
-
-        noise = self._noise()
+        steady = _without_stalls(self.rivals)
+        noise = _Noise.of(steady.values())
 
         def is_slower(rival: Rival) -> bool:
             if (verdict := self.speedup(leader, rival).verdict) == "slower":
@@ -213,9 +216,23 @@ class Interleaving:
             is_short = verdict == "unknown" or rounds < _FINAL_LOOKS[1]
             if not is_short or rounds < _FEWEST_TO_TELL_APART:
                 return False
-            return self._is_beyond_noise(rival, leader, noise)
+            return noise.is_behind(steady[rival], steady[leader], self._margin(leader))
 
         return [rival for rival in timed if not is_slower(rival)]
+
+
+def _without_stalls(rivals: list[Rival]) -> dict[Rival, list[float]]:
+    """Each one's rounds, with a stall cut down to its next slowest, or it would hide every gap."""
+    rounds = {rival: rival.rounds for rival in rivals}
+    tops = {r: sorted(r.rounds)[-2:] for r in rivals if len(r.rounds) >= _FEWEST_TO_TELL_APART}
+    jumps = {rival: math.log(max(top[1], 1) / max(top[0], 1)) for rival, top in tops.items()}
+    most = math.ceil(_SHARE_THAT_MAY_STALL * len(rivals)) if len(rivals) > 2 else 0
+    suspects = sorted(jumps, key=jumps.__getitem__, reverse=True)[:most]
+    others = _Noise.of([rival.rounds for rival in rivals if rival not in suspects])
+    for rival in suspects:
+        if jumps[rival] > _STALL_DEVIATIONS * math.sqrt(others.variance):
+            rounds[rival] = [min(each, tops[rival][0]) for each in rival.rounds]
+    return rounds
 
 
 def _log_variance(times: list[float]) -> float:

@@ -124,10 +124,13 @@ def short_final(times, noise, seed, **settings):
     return [rivals.index(each) for each in made.tied()], max(len(r.rounds) for r in rivals)
 
 
-ROUGH = NOISES | {"rough": lambda rng, n: np.exp(0.4 * rng.standard_normal(n))}
+ROUGH = NOISES | {
+    "rough": lambda rng, n: np.exp(0.4 * rng.standard_normal(n)),
+    "stalling": lambda rng, n: NOISES["quiet"](rng, n) * np.where(rng.random(n) < 0.1, 30, 1),
+}
 
 
-@pytest.mark.parametrize("noise", ["skewed", "heavy-tailed", "rough"])
+@pytest.mark.parametrize("noise", ["skewed", "heavy-tailed", "rough", "stalling"])
 @pytest.mark.parametrize(("count", "repeat"), [(20, None), (20, 3), (20, 7), (3, 4), (2, None)])
 def test_identical_rivals_all_tie_95_times_in_100_in_a_short_final(noise, count, repeat):
     finals = [short_final([1e8] * count, ROUGH[noise], seed, repeat=repeat) for seed in range(100)]
@@ -138,3 +141,11 @@ def test_a_short_final_still_tells_a_real_difference():
     for seed in range(10):
         tied, rounds = short_final([1e8] + [1.12e8] * 19, NOISES["quiet"], seed)
         assert tied == [0] and 6 <= rounds <= 12
+
+
+@pytest.mark.parametrize("stalled", [0, 1, 5], ids=["the leader", "its equal", "a loser"])
+def test_one_stalled_launch_does_not_make_slow_rivals_tie(stalled):
+    times = 1e4 * np.outer([1, 1.01, *np.linspace(2.5, 11, 12)], [1, 1.03, 0.98])
+    times[stalled, 1] *= 200
+    rivals = [Rival(None, np.median(rounds), rounds=list(rounds)) for rounds in times]
+    assert Interleaving(rivals, 0.03).tied() == rivals[:2]
