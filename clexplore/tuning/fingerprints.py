@@ -8,8 +8,9 @@ import re
 import sys
 import types
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,13 @@ from clexplore.source.cleaning import without_comments
 
 _SWITCHES = ("pad", "cold", "poison", "check", "checker", "swap")
 _NUMBERS = ("offset", "steps", "rtol", "atol", "timeout", "bytes", "flops")
-_DATA = (numbers.Number, np.generic, np.ndarray, list, tuple, dict)
+_PLAIN = (numbers.Number, np.generic, np.dtype, str, bytes, range, slice, PurePath)
+_DATA = (*_PLAIN, np.ndarray, list, tuple, dict)
 _LONGEST_BY_VALUE, _DEEPEST = 16, 12
 _LIBRARIES = (sys.prefix + "/lib", sys.base_prefix + "/lib", sys.base_prefix + "\\Lib")
+
+_Parts = tuple[list[object], tuple[str, ...]]
+"""What something is made of, and the names that it may read from modules among those."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,7 @@ class Fingerprints:
     """For the configurations of one plan."""
 
     def __init__(self) -> None:
-        self._functions: dict[object, tuple[object, list[Array]]] = {}
+        self._seen: dict[int, tuple[object, str, list[Array]]] = {}
         self._checksums: dict[int, tuple[Array, int]] = {}
 
     def of(self, configuration: Configuration) -> Fingerprint:
@@ -104,11 +109,11 @@ class Fingerprints:
     def _described(
         self, value: Any, arrays: list[Array], names: tuple[str, ...] = (), depth: int = 0
     ) -> object:
-        """Something whose repr is the same in any process. Of an object, only `names` count."""
+        """Something whose repr is the same in any process. Of a module, only `names` count."""
         inner = functools.partial(self._described, arrays=arrays, names=names, depth=depth + 1)
-        if value is None or isinstance(value, numbers.Number | np.generic | str | bytes | range):
+        if value is None or isinstance(value, _PLAIN):
             return value
-        if depth > _DEEPEST or isinstance(value, type):
+        if depth > _DEEPEST or (isinstance(value, type) and not _is_users(value)):
             return getattr(value, "__qualname__", type(value).__name__)
         if isinstance(value, Formula):
             return inner(value.function) if value.function else value.text
@@ -117,17 +122,27 @@ class Fingerprints:
                 value = array if (array := np.asarray(value)).dtype != object else value
         if isinstance(value, np.ndarray):
             arrays.append(value)
-            return str(value.dtype), value.shape
+            return str(value.dtype), value.shape or repr(value)
         if isinstance(value, list | tuple):
             return [*map(inner, value)]
+        if isinstance(value, Set):
+            return sorted(repr(inner(each)) for each in value)
         if isinstance(value, Mapping):
             return [(inner(key), inner(item)) for key, item in value.items()]
         if isinstance(value, functools.partial):
             return inner([value.func, value.args, value.keywords])
         if isinstance(value, types.MethodType):
-            return inner(value.__func__), inner(value.__self__, names=(*vars(value.__self__),))
+            return inner([value.__func__, value.__self__])
+        if isinstance(value, staticmethod | classmethod):
+            return inner(value.__func__)
+        if isinstance(value, property):
+            return inner(value.fget)
         if isinstance(value, types.FunctionType):
-            return self._function(value, arrays, depth)
+            return self._once(value, _function_parts, arrays, depth)
+        if isinstance(value, type):
+            return self._once(value, _class_parts, arrays, depth)
+        if isinstance(value, types.SimpleNamespace) or _is_users(type(value)):
+            return self._once(value, _object_parts, arrays, depth)
         own = getattr(value, "__dict__", {})
         if isinstance(plan := own.get("_plan"), Plan):  # A Kernel.
             resolver = Resolver(plan)
@@ -137,23 +152,53 @@ class Fingerprints:
         wanted = (name for name in ("__wrapped__", *names) if name in own)
         return type(value).__name__, [(name, inner(own[name])) for name in wanted]
 
-    def _function(self, function: types.FunctionType, arrays: list[Array], depth: int) -> object:
-        """Its code and all that it names, as they were when the sweep began."""
-        if function not in self._functions:
-            self._functions[function] = function.__qualname__, []
-            if not _is_library(function.__code__.co_filename):
-                codes, own = list(_codes(function.__code__)), list[Array]()
-                names = tuple(dict.fromkeys(name for code in codes for name in code.co_names))
-                reads = [function.__globals__.get(name) for name in names]
-                for cell in function.__closure__ or ():
-                    with contextlib.suppress(ValueError):  # The variable has no value yet.
-                        reads.append(cell.cell_contents)
-                values = (*reads, function.__defaults__, function.__kwdefaults__)
-                described = [self._described(each, own, names, depth + 1) for each in values]
-                self._functions[function] = digest([*map(_text, codes)], described), own
-        known, own = self._functions[function]
+    def _once(
+        self, value: object, parts_of: Callable[[Any], _Parts], arrays: list[Array], depth: int
+    ) -> str:
+        """As it was when first met: running a trial may change it, and it may refer to itself."""
+        if id(value) not in self._seen:
+            self._seen[id(value)] = value, "", []
+            (parts, names), own = parts_of(value), list[Array]()
+            described = [self._described(each, own, names, depth + 1) for each in parts]
+            self._seen[id(value)] = value, digest(described), own
+        _, known, own = self._seen[id(value)]
         arrays += own
         return known
+
+
+def _function_parts(function: types.FunctionType) -> _Parts:
+    """Its code and all that it names."""
+    if _is_library(function.__code__.co_filename):
+        return [function.__qualname__], ()
+    codes = list(_codes(function.__code__))
+    names = tuple(dict.fromkeys(name for code in codes for name in code.co_names))
+    reads = [function.__globals__.get(name) for name in names]
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # The variable has no value yet.
+            reads.append(cell.cell_contents)
+    return [
+        digest(*map(_text, codes)),
+        *reads,
+        function.__defaults__,
+        function.__kwdefaults__,
+    ], names
+
+
+def _class_parts(cls: type) -> _Parts:
+    """Python adds such names as __firstlineno__ and __slotnames__, which change no behaviour."""
+    members = {n: v for n, v in vars(cls).items() if callable(v) or not n.startswith("__")}
+    return [cls.__qualname__, cls.__bases__, members], ()
+
+
+def _object_parts(value: object) -> _Parts:
+    return [type(value), object.__getstate__(value)], ()
+
+
+def _is_users(cls: type) -> bool:
+    """A notebook's classes are in a module that has no file."""
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    is_ours = cls.__module__.partition(".")[0] == "clexplore"
+    return cls.__module__ == "__main__" or not (is_ours or _is_library(file))
 
 
 def _is_library(file: str | None) -> bool:

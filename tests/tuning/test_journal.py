@@ -5,6 +5,7 @@ import dataclasses
 import sqlite3
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -94,6 +95,43 @@ def test_a_pipeline_resumes_until_a_kernel_of_it_changes(cpu, tmp_path):
         return steps.sweep({"x": np.ones(8, np.int32)}, **given).resumed
 
     assert [*map(resumed, (SCALE, SCALE, SCALE.replace("*=", "+=")))] == [0, 2, 0]
+
+
+@dataclasses.dataclass(slots=True)
+class Settings:
+    by: int
+
+
+def with_a_method(by):
+    class Circular:
+        def __init__(self):
+            self.itself = self
+
+        @property
+        def by(self):
+            return by
+
+    return Circular()
+
+
+@pytest.mark.parametrize(
+    ("holding", "read"),
+    [
+        (Settings, lambda held: held.by),
+        (with_a_method, lambda held: held.by),
+        (lambda by: types.SimpleNamespace(by=by), lambda held: held.by),
+        (lambda by: type("Class", (), {"by": by}), lambda held: held.by),
+        (lambda by: {by}, max),
+        (lambda by: np.array(by), int),
+    ],
+    ids=["slots", "a property", "a namespace", "a class", "a set", "no dimensions"],
+)
+def test_a_pipeline_starts_afresh_whatever_holds_a_changed_setting(cpu, tmp_path, holding, read):
+    kernel = Kernel(SCALE, device=cpu)
+    steps = clexplore.pipeline(lambda x, held, WG: kernel[8, WG](x, read(held)))
+    given = {"defines": {"WG": [4, 8]}, "journal": tmp_path / "j", "repeat": 1}
+    args = [{"x": np.ones(8, np.int32), "held": holding(by)} for by in (2, 2, 3)]
+    assert [steps.sweep(each, **given).resumed for each in args] == [0, 2, 0]
 
 
 def test_no_verdict_outlives_a_change_of_the_right_value(cpu, tmp_path):
