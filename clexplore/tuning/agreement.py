@@ -75,13 +75,13 @@ class Agreement(Generic[Member]):
             # Arrays of different shapes, such as one partial sum for each group, are not compared.
             camps = self._camps.setdefault((self._known_as(name, array, taken), array.shape), [])
             camp = next((each for each in camps if _is_in(each, array, dtype, rtol)), None)
+            is_idle = _is_unchanged(array, before)
             if camp is None:
                 camp = _Camp(name)
-                if len(camps) < _MOST_CAMPS:
+                if len(camps) < _MOST_CAMPS + is_idle:  # Only a kept array shows skipped work.
                     camp = _Camp(name, array, before, rtol, data.prepared)
                     camps.append(camp)
             camp.members += 1
-            is_idle = _is_unchanged(array, before)
             is_own = is_idle and camp.members <= _MOST_IDLE_TO_TEST
             source = (name, data.prepared) if is_own else (camp.name, camp.founder)
             votes.append(_Vote(name, camp, camps, is_idle, source))

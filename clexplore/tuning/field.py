@@ -49,6 +49,8 @@ class Field:
         self._loaded: dict[Point, Schedule] = {}
         self._rivals: dict[Point, Rival] = {}
         self._heat: list[Point] = []
+        self._benched: list[tuple[Point, Point]] = []
+        """Those that tied for first in a heat and had no room in the next, with that leader."""
         self._is_unsettled = False
         self._quickest_ns = math.inf
         self.first: tuple[Point, Run] | None = None
@@ -181,7 +183,7 @@ class Field:
         while waiting and not (self._heat and time.monotonic() + last_heat_s > deadline):
             started = time.monotonic()
             while len(self._heat) > size // 2 or self._is_over(self._schedules(), share=0.5):
-                self._heat.pop()
+                self._benched.append((self._heat.pop(), self._heat[0]))
             carried = len(self._heat)
             while waiting and len(self._heat) < size and not self._is_over(self._schedules()):
                 if len(self._heat) > carried and time.monotonic() > deadline:
@@ -246,7 +248,11 @@ class Field:
             if rival.pairs and self._rows[point].status == "ok":
                 self._retime(point, summarize(rival.pairs, self.device, rival.stopped, self._cold))
         right = self._right(points)
-        tied = [point for point in tied if self._rows[point].status == "ok"]
+        equals = dict.fromkeys(tied)
+        for point, leader in reversed(self._benched):
+            if leader in equals and not self._agreement.is_outvoted(point):
+                equals[point] = None
+        tied = [point for point in equals if self._rows[point].status == "ok"]
         if not tied:  # There was no final, and one launch tells only distant times apart.
             agreeing = [point for point in right if not self._agreement.is_outvoted(point)]
             best_ns = min(map(self._quickest, agreeing), default=0)
@@ -277,5 +283,7 @@ class Field:
 
     def schedule_of(self, point: Point) -> Schedule | None:
         """With inputs of its own."""
+        if point not in self._loaded and point in dict(self._benched):
+            self._load_again(point)
         schedule = self._loaded.get(point)
         return schedule and self._evaluator.with_own_inputs(schedule)

@@ -8,6 +8,7 @@ import pytest
 import clexplore
 from clexplore import Kernel, OptionError
 from clexplore.model.errors import Cancelled
+from clexplore.tuning import field
 
 BUMP = "\nkernel void bump(global int *x) { x[get_global_id(0)] += 1; }"
 # MODE is a run-time switch, so that one build serves every test.
@@ -49,6 +50,20 @@ def test_rows_that_skip_the_work_never_win_however_many_they_are(device, mode):
     assert [row.params["local"] for row in sweep.tied] == [(32,)] and not sweep.ok
     assert sweep.outputs["y"].tolist() == list(range(1, 65))
     assert "do not all give the same outputs" in str(sweep).splitlines()[1]
+
+
+def test_an_idle_row_cannot_hide_behind_many_different_answers(cpu):
+    source = """kernel void k(global int *y) {
+        if (get_local_size(0) < 64) y[get_global_id(0)] = get_local_size(0); }"""
+    sweep = Kernel(source, device=cpu).sweep({}, 64, [1, 2, 4, 8, 16, 32, 64], out="y", repeat=1)
+    assert [row.skips_work for row in sweep.rows] == [False] * 6 + [True] and not sweep.ok
+
+
+def test_a_tie_outlasts_a_lack_of_room_in_the_next_heat(cpu, monkeypatch):
+    monkeypatch.setattr(field, "_HEAT_SIZE", 2)
+    # One launch each can tell none apart.
+    sweep = Kernel(BUMP, device=cpu).sweep({}, 16, [1, 2, 4, 8, 16], out="x", repeat=1)
+    assert len(sweep.tied) == 5
 
 
 def test_writing_zeros_is_not_skipping_the_work(device):
