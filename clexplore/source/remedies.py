@@ -15,7 +15,11 @@ FLATTEN = (
     "variables, and make a long chain of else-if a switch or a table."
 )
 
-_UNDECLARED = r"(?:undeclared identifier|unknown type name|implicit declaration of function) '"
+# NVIDIA's compiler leaves an unknown function to its linker, whose message has no quotes here.
+_UNDECLARED = (
+    r"(?:(?:undeclared identifier|unknown type name|implicit declaration of function) '"
+    r"|the function (?=\w+ is called but never))"
+)
 _NO_OVERLOAD = r"(?:call to|no matching function for call to) '(?:_cl_)?"
 _NOT_FOUND = r"cannot find the include file "
 _C_HEADERS = (
@@ -86,35 +90,35 @@ REMEDIES = (
     ),
     Remedy(
         "rand",
-        rf"{_UNDECLARED}(?:s?rand(?:om)?|drand48|RAND_MAX)'",
+        rf"{_UNDECLARED}(?:s?rand(?:om)?|drand48|RAND_MAX)[' ]",
         "OpenCL C has no random numbers. Pass an array of them from NumPy, or hash the id: "
         "`uint r = (get_global_id(0) + 1) * 2654435761u; r ^= r >> 15; r *= 2246822519u; "
         "r ^= r >> 13;`",
     ),
     Remedy(
         "malloc",
-        rf"{_UNDECLARED}(?:malloc|calloc|free|new)'",
+        rf"{_UNDECLARED}(?:malloc|calloc|free|new)[' ]",
         "A kernel cannot allocate. Use an array of fixed size, or pass a __global buffer.",
     ),
     Remedy(
         "C memory",
-        rf"{_UNDECLARED}(mem(?:cpy|set|move|cmp)|str(?:len|cpy|cmp))'",
+        rf"{_UNDECLARED}(mem(?:cpy|set|move|cmp)|str(?:len|cpy|cmp))[' ]",
         lambda found: f"There is no C library on a device, and so no {found[1]}. Write a loop.",
     ),
     Remedy(
         "assert",
-        rf"{_UNDECLARED}(assert|exit|abort)'",
+        rf"{_UNDECLARED}(assert|exit|abort)[' ]",
         "A kernel cannot stop its launch. Print what is wrong and return: "
         '`if (!(n > 0)) { printf("n is %d\\n", n); return; }`',
     ),
     Remedy(
         "host type",
-        rf"{_UNDECLARED}cl_({_BUILT_IN}\d*)'",
+        rf"{_UNDECLARED}cl_({_BUILT_IN}\d*)[' ]",
         lambda found: f"That is the host's name for the type. Write `{found[1]}`.",
     ),
     Remedy(
         "CUDA atomic",
-        rf"{_UNDECLARED}atomic(Add|Sub|Min|Max|And|Or|Xor)'",
+        rf"{_UNDECLARED}atomic(Add|Sub|Min|Max|And|Or|Xor)[' ]",
         lambda found: f"That is CUDA's name. Write `atomic_{found[1].lower()}`.",
     ),
     Remedy(
@@ -124,19 +128,19 @@ REMEDIES = (
     ),
     Remedy(
         "C function",
-        rf"{_UNDECLARED}({_MATHS})f'",
+        rf"{_UNDECLARED}({_MATHS})f[' ]",
         lambda found: f"Write `{found[1]}`: one name serves float and double.",
     ),
     Remedy(
         "C type",
-        rf"{_UNDECLARED}(u?)int(8|16|32|64)_t'",
+        rf"{_UNDECLARED}(u?)int(8|16|32|64)_t[' ]",
         lambda found: (
             f"Write `{found[1]}{_INTEGERS[found[2]]}`: it has {found[2]} bits everywhere."
         ),
     ),
     Remedy(
         "macro",
-        rf"{_UNDECLARED}(?!CLK?_)([A-Z][A-Z\d_]*)'",
+        rf"{_UNDECLARED}(?!CLK?_)([A-Z][A-Z\d_]*)[' ]",
         lambda found: f"If {found[1]} is a macro, define it: {spell('defines', ..., found[1])}",
     ),
     Remedy(

@@ -171,8 +171,8 @@ def test_a_long_launch_on_a_real_gpu(gpu):
     args = {"n": int(20_000 * 1.3e9 / trial.timing.median_ns)}
     whole = kernel.run(args, size, 256, out="x", repeat=1)
     sliced = kernel.run(args, size, 256, out="x", repeat=1, slice_ms=50)
-    assert any("Add --slice" in note for note in whole.notes)
-    assert not any("Add --slice" in note for note in sliced.notes)
+    assert any("Add slice_ms=50" in note for note in whole.notes)
+    assert not any("Add slice_ms=50" in note for note in sliced.notes)
     np.testing.assert_array_equal(sliced.outputs["x"], whole.outputs["x"])
 
 

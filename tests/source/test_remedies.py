@@ -116,7 +116,7 @@ def test_every_remedy_has_its_case():
 
 
 def test_each_mistake_gets_its_own_remedy_and_following_that_builds(device, tmp_path, monkeypatch):
-    mended = []
+    mended, missed = [], {}
     for index, (name, (source, wrong, right)) in enumerate(MISTAKES.items()):
         source = source.replace("NAME", f"k{index}")
         advice = advice_for(device, source)
@@ -126,9 +126,13 @@ def test_each_mistake_gets_its_own_remedy_and_following_that_builds(device, tmp_
             )
             patch.setattr("clexplore.engine.programs.remembered", lambda *_: None)
             own = advice_for(device, source)
-        assert own and own in advice, (name, advice)
+        if not (own and own in advice):
+            missed[name] = advice
+            continue
         text = right if isinstance(right, str) else right(own).replace("\\", "\\\\")
         mended.append(re.sub(wrong, text, source))
+    # A GPU's compiler may accept what the standard forbids, and then there is nothing to advise.
+    assert {name: advice for name, advice in missed.items() if advice or device.kind != "gpu"} == {}
     for name, (message, extensions, body, quoted) in ELSEWHERE.items():
         log, other = f"input.cl:1:1: error: {message}", replace(device, extensions=extensions)
         (found,) = diagnostics(log, assemble(Source("x")), other)
