@@ -8,7 +8,8 @@ from pathlib import Path
 def _above(least: float, kind: type[int] | type[float]) -> Callable[[str], float]:
     def number(text: str) -> float:
         if not least < (value := kind(text)) < 1e18:
-            raise argparse.ArgumentTypeError(f"it must be more than {least}, and finite")
+            lower = f"at least {least + 1}" if kind is int else f"more than {least}"
+            raise argparse.ArgumentTypeError(f"it must be {lower}, and under 1e18")
         return value
 
     return number

@@ -79,33 +79,37 @@ def _imported(name: str) -> ModuleType:
     return module
 
 
-def load_exercises(name: str) -> dict[str, Exercise]:
-    """Each under its own name, and under that of its variable."""
+def load_exercises(name: str) -> tuple[dict[str, Exercise], dict[str, str]]:
+    """Each by its name; and for each variable that holds one, that name."""
     try:
         variables = vars(_imported(name))
     except (Exception, SystemExit) as error:
         raise OptionError(f"cannot import {name}: {type(error).__name__}: {error}") from None
-    found = {}
+    found: dict[str, Exercise] = {}
     for variable, value in variables.items():
         members = value.values() if isinstance(value, dict) else value
         for each in members if isinstance(value, dict | list | tuple) else [value]:
-            if isinstance(each, Exercise) and not variable.startswith("__"):
-                found[each.name] = each
+            is_one = isinstance(each, Exercise) and not variable.startswith("__")
+            if is_one and found.setdefault(each.name, each) is not each:
+                raise OptionError(
+                    f"{name} has two exercises called {each.name}.",
+                    "Rename one: each needs a column of its own.",
+                )
     if not found:
         raise OptionError(f"{name} defines no exercise.", "Write: clip = Exercise(...)")
-    return found | {name: v for name, v in variables.items() if isinstance(v, Exercise)}
+    return found, {name: v.name for name, v in variables.items() if isinstance(v, Exercise)}
 
 
 def serve(connection: Connection, settings: Settings) -> None:
     """Answers each path with `Opened` or an error, then its marks, then None."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends this process.
     try:
-        exercises = load_exercises(settings.module)
+        exercises, variables = load_exercises(settings.module)
         connection.send(Ready(_choose_device(settings.device)))
     except Error as error:
         connection.send(error.explanation)
         return
-    marker = _Marker(exercises, settings.seed)
+    marker = _Marker(exercises, variables, settings.seed)
     try:
         while True:
             for message in marker.mark(connection.recv()):
@@ -127,8 +131,11 @@ def _choose_device(selector: str | None) -> str:
 
 
 class _Marker:
-    def __init__(self, exercises: Mapping[str, Exercise], seed: int) -> None:
+    def __init__(
+        self, exercises: Mapping[str, Exercise], variables: Mapping[str, str], seed: int
+    ) -> None:
         self._exercises, self._seed = exercises, seed
+        self._names = {**{name: name for name in exercises}, **variables}
 
     def mark(self, path: Path) -> Iterator[object]:
         try:
@@ -137,14 +144,14 @@ class _Marker:
             yield error.explanation
             return
         known = [
-            replace(each, exercise=self._exercises[each.exercise].name)
+            replace(each, exercise=self._names[each.exercise])
             for each in attempts
-            if each.exercise in self._exercises
+            if each.exercise in self._names
         ]
         late = "The notebook's time ran out before this cell was graded."
         yield Opened(
             tuple(Mark(each.exercise, each.cell, TIMED_OUT, late) for each in known),
-            tuple(dict.fromkeys(a.exercise for a in attempts if a.exercise not in self._exercises)),
+            tuple(dict.fromkeys(a.exercise for a in attempts if a.exercise not in self._names)),
         )
         passed = set()
         for attempt in _in_turns(known):

@@ -4,17 +4,19 @@ import contextlib
 import multiprocessing
 import os
 import secrets
+import shutil
 import time
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
+from itertools import count
 from multiprocessing.connection import wait
 from pathlib import Path
 
 from clexplore.classroom import marker
 from clexplore.classroom.marker import LABS, Opened, Ready, Settings
 from clexplore.classroom.marks import NOT_MARKED, TIMED_OUT, UNREADABLE, Mark, Marks, Submission
-from clexplore.classroom.notebooks import find_notebooks
+from clexplore.classroom.notebooks import find_archives, find_notebooks
 from clexplore.model.errors import Explanation, OptionError
 from clexplore.model.files import write_atomically
 from clexplore.model.progress import Progress, no_progress
@@ -152,7 +154,7 @@ def mark_folder(
     if not paths:
         raise OptionError(f"there is no notebook in {folder}.", "Unpack the submissions there.")
     module = marker.find_module(exercises or LABS, folder)
-    names = list(dict.fromkeys(each.name for each in marker.load_exercises(module).values()))
+    names = list(marker.load_exercises(module)[0])
     _prepare(table, feedback)
     seed = secrets.randbelow(10**9) if seed is None else seed
     whole = _Class(paths, Settings(module, device, seed), time_limit_s)
@@ -162,14 +164,34 @@ def mark_folder(
     with contextlib.closing(whole.marked(jobs or min(_cores(), _MOST_JOBS))) as finished:
         for submission in finished:
             done[submission.name] = submission
+            # At once, so that a marking which is stopped leaves what it had found.
+            _write_pages(feedback, [submission], _attempted(names, [submission]))
             report(len(done), len(paths), "Marking")
+    submissions = tuple(done[name] for name in paths)
     if module == LABS:  # A class hands in one lab, and not the whole course.
-        attempted = {exercise for each in done.values() for exercise, _ in each.marks}
-        names = [name for name in names if name in attempted]
-    marks = Marks(tuple(names), tuple(done[name] for name in paths), whole.device, seed)
+        names = _attempted(names, submissions)
+    archives = tuple(_printable(path.relative_to(folder)) for path in find_archives(folder))
+    marks = Marks(tuple(names), submissions, whole.device, seed, archives)
+    marks = replace(marks, earlier=_keep(table, marks.csv()))
     write_atomically(table, marks.csv())
-    _write_pages(feedback, marks.submissions, names)
+    _write_pages(feedback, submissions, names)
     return marks
+
+
+def _attempted(exercises: list[str], submissions: Sequence[Submission]) -> list[str]:
+    attempted = {exercise for each in submissions for exercise, _ in each.marks}
+    return [name for name in exercises if name in attempted]
+
+
+def _keep(table: Path, new: str) -> str:
+    """Copies a table that is about to change, since it may hold the lecturer's corrections."""
+    if not table.is_file() or (old := table.read_bytes()) in (b"", new.encode(errors="replace")):
+        return ""
+    copies = (table.with_stem(f"{table.stem}.old{number}") for number in count(1))
+    copy = next(each for each in copies if not each.exists())
+    write_atomically(copy, old)
+    shutil.copymode(table, copy)
+    return str(copy)
 
 
 def _printable(path: Path) -> str:
@@ -196,7 +218,7 @@ def _prepare(table: Path, feedback: Path) -> None:
     for folder in (table.parent, feedback):
         _make_folder(folder)
     for path in (table if table.exists() else table.parent, feedback):
-        if not os.access(path, os.W_OK):
+        if not os.access(path, os.R_OK | os.W_OK):
             raise OptionError(
                 f"cannot write to {path}.", "Choose another with --csv or --feedback."
             )

@@ -22,6 +22,7 @@ NOT_MARKED = "not marked"
 _BEST_FIRST = (PASSED, NOT_CHECKED, NOT_MARKED, TIMED_OUT, FAILED, UNREADABLE, NOT_ATTEMPTED)
 _FOR_A_PERSON = (NOT_CHECKED, NOT_MARKED, TIMED_OUT, UNREADABLE)
 _TONES: dict[str, Tone] = {PASSED: "good", FAILED: "bad", **dict.fromkeys(_FOR_A_PERSON, "warn")}
+_MOST_STRANGERS = 40
 _PAGE = Markup(
     '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
     '<meta name="viewport" content="width=device-width"><meta name="color-scheme" '
@@ -95,6 +96,10 @@ class Marks(Presentable):
     submissions: tuple[Submission, ...]
     device: str
     seed: int
+    archives: tuple[str, ...] = ()
+    """In the folder, and not opened."""
+    earlier: str = ""
+    """Where the table that these marks replace has been kept."""
 
     def csv(self) -> str:
         rows = ([s.name, *(s.best(e).status for e in self.exercises)] for s in self.submissions)
@@ -110,13 +115,27 @@ class Marks(Presentable):
             yield Table(["exercise", *seen], rows, range(1, len(seen) + 1))
         for each in self.submissions:
             if each.failure:
-                yield Message("warn", f"{each.name}: {each.failure[1].problem}")
+                problem = each.failure[1].problem.removeprefix(f"{each.name.split('/')[-1]} ")
+                yield Message("warn", f"{each.name}: {problem}")
             for mark in () if each.failure else map(each.best, self.exercises):
                 if mark.status in _FOR_A_PERSON:
                     yield Message("warn", f"{each.name}, {mark.exercise}: {mark.reason}")
-        if strangers := sorted({name for each in self.submissions for name in each.strangers}):
+        if self.archives:
+            names = wording.listing(self.archives)
+            yield Message("warn", f"Not opened: {names}.", "Unpack any that holds a submission.")
+        if self.earlier:
+            yield Message("note", f"The table that was there before is now {self.earlier}.")
+        strangers: dict[str, list[str]] = {}
+        for each in self.submissions:
+            for name in each.strangers:
+                strangers.setdefault(name[:60], []).append(each.name)
+        if strangers:
+            places = (
+                f"{name} (in {', '.join(who[:3])}{' and others' if who[3:] else ''})"
+                for name, who in sorted(strangers.items())[:_MOST_STRANGERS]
+            )
             yield Message(
                 "note",
-                f"Attempted, but not among the exercises: {wording.listing(strangers)[:300]}.",
+                f"Attempted, but not among the exercises: {wording.listing(places)}.",
                 "If they are your own, name their module with --exercises.",
             )

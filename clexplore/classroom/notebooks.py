@@ -23,7 +23,10 @@ _MOST_BYTES = 256 * 2**20
 _ABOVE = re.compile(r"\s*(#.*|%%(time|timeit|capture)\b.*)?")
 _LINE_MAGIC = re.compile(r"^[ \t]*%clkernel[ \t](.*)", re.MULTILINE)
 _SHELL_OR_MAGIC = re.compile(r"^([ \t]*)[%!].*", re.MULTILINE)
-_EXERCISE = re.compile(r"--exercise[\s=]+(\S+)")
+_EXERCISE = re.compile(r"--exer\w*[\s=]+(\S+)")
+# Browsers add a suffix to what they download.
+_NOTEBOOK = re.compile(r".*\.ipynb(\.json|\.txt)?", re.IGNORECASE | re.DOTALL)
+_ARCHIVE = re.compile(r".*\.(zip|tar|t?gz|bz2|xz|7z|rar)", re.IGNORECASE | re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -57,14 +60,22 @@ class Notebook:
 
 
 def find_notebooks(folder: Path) -> list[Path]:
+    return _find(folder, _NOTEBOOK)
+
+
+def find_archives(folder: Path) -> list[Path]:
+    return _find(folder, _ARCHIVE)
+
+
+def _find(folder: Path, pattern: re.Pattern[str]) -> list[Path]:
     """In subfolders too, but not the copies that Jupyter and macOS's archiver leave behind."""
     if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises on an overlong name)
         raise OptionError(f"{folder} is not a folder.", "Name the folder that has the notebooks.")
     found = []
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        notebooks = (name for name in files if name.lower().endswith(".ipynb"))
-        found += [Path(parent, name) for name in notebooks if not name.startswith("._")]
+        wanted = filter(pattern.fullmatch, files)
+        found += [Path(parent, name) for name in wanted if not name.startswith("._")]
     return sorted(found)
 
 

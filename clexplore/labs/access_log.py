@@ -141,6 +141,9 @@ class AccessLog:
 
     def longest_loop(self) -> int:
         """The most passes that a work-item makes of one loop, from entering it to leaving it."""
+        functions = self.rewriter.unit.functions
+        if any(node.type == "goto_statement" for each in functions for node in each.nodes):
+            raise Undecided("the passes of a loop that is made with goto cannot be counted.")
         rows = self.rows.take(self.rows.site >= len(self.rewriter.sites))
         whose = gpu_model.numbered(rows.site, rows.item, rows.group)
         turns = np.unique(whose * 2**33 + rows.turn)  # Those of one entry follow each other.

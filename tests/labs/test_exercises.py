@@ -70,6 +70,13 @@ def test_a_broken_rule_leaves_no_ticks(quickest):
     assert grade.status == "failed" and "Rule" not in str(grade)
 
 
+def test_a_loop_made_with_goto_is_not_taken_for_unrolled(quickest):
+    head = solution("unrolled_dot").partition("{")[0]
+    loop = "float s = 0; int k = 0; top: s += m[r * w + k] * v[k]; if (++k < w) goto top; y[r] = s;"
+    source = f"{head} {{ int r = get_global_id(0); if (r < h) {{ {loop} }} }}"
+    assert graded("unrolled_dot", source, **quickest).status == "not checked"
+
+
 def test_an_unset_private_array_is_found_without_the_simulator(quickest, monkeypatch):
     monkeypatch.setenv("CLEXPLORE_SIMULATOR", "0")
     answer = edit("y[i] = alpha", "float none[2]; none[0] = 0; y[i] = none[i % 2] + alpha")

@@ -26,6 +26,7 @@ import numpy as np
 from clexplore.labs import Exercise
 task = Exercise("twice", "Double x.", {"n": [5]}, lambda rng, n: {"x": rng.random(n, np.float32)},
                 lambda x: {"y": 2 * x}, timeout=600)
+twice = Exercise("other", "Copy x.", task.sizes, task.inputs, lambda x: {"y": x})
 """
 TWICE = """%%clkernel --exercise {}
 __kernel void twice(volatile __global float *x, __global float *y) {{
@@ -58,6 +59,10 @@ def test_a_class_is_marked_on_its_kernels_alone(cpu, capsys):
     submit("in/=1+1.ipynb", f"%%clkernel\n{solution('fahrenheit').replace(';', '')}")
     submit("in/.ipynb_checkpoints/a-checkpoint.ipynb", WRONG)
     Path("in/cut.ipynb").write_text('{"cells": [')
+    submit("in/d.ipynb.json", RIGHT.replace(".saxpy", ".saxy"))
+    Path("in/e.zip").touch()
+    Path("out").mkdir()
+    Path("out/marks.csv").write_text("Corrected")
 
     Path("clexplore.labs.exercises.py").write_text("open('ran', 'w')")
 
@@ -69,8 +74,12 @@ def test_a_class_is_marked_on_its_kernels_alone(cpu, capsys):
         ["a.ipynb", "not attempted", "passed"],
         ["b/=lab.ipynb", "not attempted", "failed"],
         ["cut.ipynb", "unreadable", "unreadable"],
+        ["d.ipynb.json", "not attempted", "not attempted"],
     ]
-    assert "cut.ipynb cannot be read as a notebook: it is cut short" in capsys.readouterr().out
+    summary = " ".join(capsys.readouterr().out.split())
+    assert "cut.ipynb: cannot be read as a notebook: it is cut short" in summary
+    assert "saxy (in d.ipynb.json)" in summary and "Not opened: e.zip" in summary
+    assert "marks.old1.csv" in summary and table("out/marks.old1.csv") == [["Corrected"]]
     assert not list(Path().rglob("ran"))
     page = Path("out/feedback/b/=lab.html").read_text("utf-8")
     assert "elements of y differ" in page and "Hint 1 of 3" in page
@@ -90,8 +99,11 @@ def test_an_endless_kernel_costs_only_its_own_row(cpu, monkeypatch):
         marking._Job, "give", lambda j, s, p, limit: give(j, s, p, 2 if p.stem == "a" else limit)
     )
     assert main(["mark", "in", "--exercises", "own", "--jobs", "1"]) == 0
-    rows = [["notebook", "twice"], ["a.ipynb", "timed out"], ["b.ipynb", "passed"]]
-    assert table("in/marks.csv") == rows
+    assert table("in/marks.csv") == [
+        ["notebook", "twice", "other"],
+        ["a.ipynb", "timed out", "not attempted"],
+        ["b.ipynb", "passed", "not attempted"],
+    ]
 
 
 @pytest.mark.parametrize(
