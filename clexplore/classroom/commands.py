@@ -67,8 +67,12 @@ def _mark(options: argparse.Namespace) -> int:
 
 
 def _progress(options: argparse.Namespace) -> int:
+    from clexplore.classroom.notebooks import find_notebooks
     from clexplore.classroom.progress import overview
 
     usual = Path("clexplore-labs")
-    print(overview(options.folder or (usual if usual.is_dir() else Path())))
+    folder = options.folder or (usual if usual.is_dir() else Path())
+    print(overview(folder))
+    if not find_notebooks(folder):
+        print(f"There is no notebook in {folder.resolve()}. Name the folder that has your labs.")
     return 0

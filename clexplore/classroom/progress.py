@@ -72,8 +72,6 @@ def overview(folder: Path) -> Overview:
             problems.append(error.problem)
     attempts = [attempt for notebook in notebooks.values() for attempt in notebook.attempts]
     recorded = [name for each in {folder, *(p.parent for p in paths)} for name in passes.read(each)]
-    if not (attempts or recorded):
-        problems.append(f"No notebook in {folder.resolve()} has an exercise. Are your labs there?")
     statuses = {a.exercise: "not checked" for a in attempts if a.saved_status == "not checked"}
     statuses |= {a.exercise: "passed" for a in attempts if a.saved_status == "passed"}
     statuses |= dict.fromkeys(recorded, "passed")
