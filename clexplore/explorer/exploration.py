@@ -3,7 +3,7 @@
 import contextlib
 import math
 import traceback
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 from clexplore.evaluation.compare import baseline_of, check_comparable, compared
@@ -85,8 +85,8 @@ class Exploration:
         self.journal = Journal()
         self.sights: dict[Point, Sight] = {}
         self.watches: dict[Point, Watch | None] = {}
-        self.rankings: dict[frozenset[Point], Sequence[Point]] = {}
-        """For rivals that were timed in turns: the fastest, then those that tie with it."""
+        self.rankings: dict[frozenset[Point], Collection[Point]] = {}
+        """For rivals that were timed in turns: the fastest, and those that tie with it."""
         self.gallery, self.film, self.views = Gallery(plan.show), Film(), Views(self.evaluator)
         self.wanted_step = start.scope.count("at") if plan.has("at") or not plan.inspect else 0
         """Where the scrubber was put. None is the last step, however many a choice has."""
@@ -176,6 +176,15 @@ class Exploration:
         timed = (t for t in trials if t and t.timing and t.status == "ok" and not t.dissent)
         return frozenset(trial.point for trial in timed if survey.has_rivals)
 
+    def best(self, survey: Survey) -> list[Point]:
+        """The fastest, then its ties. None of them if a later time contradicts their race."""
+        rivals = self.rivals(survey)
+        trials = {point: trial for point in rivals if (trial := self.journal.get(point))}
+        times = {point: trial.timing.median_ns for point, trial in trials.items() if trial.timing}
+        order, tied = sorted(times, key=times.__getitem__), self.rankings.get(rivals, ())
+        best = [point for point in order if point in tied]
+        return best if best and times[best[0]] == times[order[0]] else []
+
     def needs_look(self, setting: Setting, as_rival: bool = False) -> bool:
         if (trial := self.journal.get(self.controls.point(setting))) is None:
             return True
@@ -252,6 +261,7 @@ class Exploration:
         if known := self.journal.get(trial.point):
             trial = _together(known, trial)
         else:
+            self._forget(trial.point)
             first_look = replace(rule_for(setting.device), budget_s=0, patience_s=0.1)
             trial = self.evaluator.time(trial, first_look)
         if trial.data and not trial.error:
@@ -267,6 +277,12 @@ class Exploration:
         self._problems.trim({key, self.controls.problem(self.setting)})
         self._latest = trial
         return trial
+
+    def _forget(self, point: Point) -> None:
+        """What was known of a choice that has left the journal does not hold for its next trial."""
+        self._settled.discard(point)
+        self._well_timed.discard(point)
+        self.rankings = {each: tied for each, tied in self.rankings.items() if point not in each}
 
     def _evaluate(self, configuration: Configuration, resend: bool) -> Trial:
         """A pipeline's function may fail for one choice, and the others are still of interest."""
@@ -357,6 +373,8 @@ def _together(known: Trial, fresh: Trial) -> Trial:
         timing=known.timing,
         trace=known.trace,
         dissent=known.dissent,
+        causes=known.causes,
+        tried=known.tried,
     )
 
 

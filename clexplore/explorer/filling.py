@@ -42,10 +42,11 @@ class Filler:
             for with_rivals in (True, False):
                 deadline = started + self._budget_s * (_LOOKING_SHARE if with_rivals else 1)
                 yield from self._look_around(with_rivals, deadline)
-                for survey in exploration.surveys(self._setting):
-                    rivals = exploration.rivals(survey)
-                    is_open = len(rivals) > 1 and not exploration.rankings.get(rivals)
-                    if is_open and not self._setting.device.is_simulator:
+                # Charts share the current choice, so one's race may overturn another's.
+                for survey in exploration.surveys(self._setting) * 2:
+                    is_open = len(exploration.rivals(survey)) > 1 and not exploration.best(survey)
+                    has_time = time.monotonic() < started + self._budget_s + _FINAL_S
+                    if is_open and has_time and not self._setting.device.is_simulator:
                         yield "timing the fastest in turns"
                         self._rank(survey, started + self._budget_s)
         finally:
@@ -91,6 +92,7 @@ class Filler:
         """Time those that may be best in turns, so that their ties are real ones."""
         exploration, device = self._exploration, self._setting.device
         journal, plan = exploration.journal, exploration.plan
+        entitled = exploration.rivals(survey)
         schedules, repeat = self._finalists(survey, deadline)
         rivals = {
             point: Rival(partial(self._sample, point, schedule), journal[point].row().median_ns)
@@ -103,13 +105,9 @@ class Filler:
             if rival.pairs and not rival.failed:
                 timing = summarize(rival.pairs, device, rival.stopped, plan.cold)
                 exploration.record_timing(replace(journal[point], timing=timing))
-        tied, entitled = race.tied(), exploration.rivals(survey)
-        shown = {point: journal[point].row().median_ns for point in entitled}
-        best = [point for point, rival in rivals.items() if rival in tied and point in entitled]
-        # One that was timed at a better moment may show less than the winner, and so is no loser.
-        least = min(map(shown.__getitem__, best), default=0)
-        best += [point for point in entitled if shown[point] < least]
-        exploration.rankings[entitled] = sorted(best, key=shown.__getitem__)
+        # If one has failed meanwhile, this is not the chart's field, and the rest race again.
+        tied = race.tied()
+        exploration.rankings[entitled] = [point for point in rivals if rivals[point] in tied]
 
     def _finalists(
         self, survey: Survey, deadline: float

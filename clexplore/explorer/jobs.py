@@ -25,7 +25,8 @@ _cell_is_running = threading.Event()
 class Jobs:
     """A job may have a chore, which runs once all is quiet, and again until it is not disturbed.
 
-    With `synchronous`, both run at once in the caller. No thread outlives its work.
+    With `synchronous`, both run at once in the caller, who gets any interrupt.
+    No thread outlives its work.
     """
 
     def __init__(self, synchronous: bool) -> None:
@@ -36,6 +37,8 @@ class Jobs:
         self._chore: Job | None = None
         self._cancel = threading.Event()
         self._has_thread = self._is_at_job = self._is_at_chore = False
+        self._is_awaited = False
+        """A cell that waits for this one's chore is not disturbed by it."""
         _everyone.add(self)
         if shell := get_ipython():
             shell.events.register("pre_run_cell", _before_cell)
@@ -46,7 +49,7 @@ class Jobs:
     def submit(self, job: Job, chore: Job | None = None) -> None:
         """Cancel whatever is under way, and replace any that waits."""
         if self.synchronous:
-            with self._one_at_a_time, contextlib.suppress(KeyboardInterrupt):
+            with self._one_at_a_time:
                 job()
                 if chore:
                     chore()
@@ -72,14 +75,17 @@ class Jobs:
         def is_done() -> bool:
             return not (self._has_thread if for_chores else self._next or self._is_at_job)
 
-        if for_chores:
-            _after_cell()  # A cell that waits for them is not disturbed by them.
         with self._state:
-            return self._state.wait_for(is_done, timeout)
+            self._is_awaited = for_chores
+            self.resume()
+            has_ended = self._state.wait_for(is_done, timeout)
+            self._is_awaited &= not has_ended
+            return has_ended
 
     def give_way(self, timeout: float = _LONGEST_TO_GIVE_WAY_S) -> None:
         """Returns once no chore uses the processor or a device, or after `timeout`."""
         with self._state:
+            self._is_awaited = False
             if self._is_at_chore:
                 self._cancel.set()
                 self._state.wait_for(lambda: not self._is_at_chore, timeout)
@@ -94,7 +100,8 @@ class Jobs:
         while True:
             with self._state:
                 job, self._next = self._next, None
-                chore = None if job or _cell_is_running.is_set() else self._chore
+                is_quiet = self._is_awaited or not _cell_is_running.is_set()
+                chore = self._chore if is_quiet and not job else None
                 self._is_at_job, self._is_at_chore = bool(job), bool(chore)
                 self._has_thread = bool(job or chore)
                 self._cancel = cancel = threading.Event()

@@ -62,7 +62,7 @@ def launch(exploration: Exploration, leading: Sequence[Block], width: int) -> It
 
 
 def _chart(exploration: Exploration, survey: Survey) -> Chart:
-    best, here = exploration.rankings.get(exploration.rivals(survey), ()), exploration.point
+    best, here = exploration.best(survey), exploration.point
     marks = {
         spot.place: _mark(exploration, spot, best, here) for spot in survey.spots if spot.place
     }

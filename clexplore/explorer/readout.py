@@ -101,14 +101,12 @@ def _sizes(setting: Setting, sight: Sight) -> list[Stat]:
 
 
 def _standing(exploration: Exploration, timing: Timing) -> Iterator[Stat]:
-    """Among the rivals on the first chart that has any."""
-    survey = next((s for s in exploration.surveys(exploration.setting) if s.has_rivals), None)
-    rivals = exploration.rivals(survey) if survey else frozenset()
-    if (
-        not survey
-        or exploration.point not in rivals
-        or not (best := exploration.rankings.get(rivals))
-    ):
+    """Among the rivals on the first chart that has a fastest."""
+    for survey in exploration.surveys(exploration.setting):
+        rivals, best = exploration.rivals(survey), exploration.best(survey)
+        if best and exploration.point in rivals:
+            break
+    else:
         return
     spot = next(spot for spot in survey.spots if spot.point == best[0])
     values = (

@@ -115,7 +115,7 @@ def _local_sizes(controls: Controls, setting: Setting) -> Survey:
     return Survey(name + depth, axes, spots, True)
 
 
-def _named(controls: Controls, setting: Setting, names: list[str], has_rivals: bool) -> Survey:
+def _named(controls: Controls, setting: Setting, names: list[str], are_ways: bool) -> Survey:
     choices = [controls.choices[name] for name in names]
     spots = []
     for pairs in itertools.product(*(enumerate(each.order) for each in choices)):
@@ -126,7 +126,9 @@ def _named(controls: Controls, setting: Setting, names: list[str], has_rivals: b
         Axis(name, {place: each.labels[index][:12] for place, index in enumerate(each.order)})
         for name, each in zip(names, choices, strict=True)
     ]
-    return Survey(" and ".join(names), axes, spots, has_rivals)
+    # A macro that the global size follows leads from a changed range back to the cell's own.
+    jobs = {controls.job(spot.setting) for spot in spots if spot.setting}
+    return Survey(" and ".join(names), axes, spots, len(jobs) == 1 and are_ways)
 
 
 def _global_sizes(controls: Controls, setting: Setting, name: str | None) -> Survey:

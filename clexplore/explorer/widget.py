@@ -62,7 +62,7 @@ class Explorer:
         self._painted = threading.Event()
         self._moves: dict[Key, Any] = {}
         """Those that wait until their sizes are known."""
-        self._to_pin: Setting | None = None
+        self._to_pin: tuple[Setting, Moves] | None = None
         self._wishes: set[str] = set()
         self._is_closed = self._is_stopped = self._has_devices = self._is_playing = False
         self.scrubber = Scrubber(self._scrubbed, self._play)
@@ -113,9 +113,9 @@ class Explorer:
     def wait(self, timeout: float | None = None, filled: bool = False) -> bool:
         """Until the latest move is measured and drawn; with `filled`, until filling in ends.
 
-        False if the time ran out first.
+        A press of Fill in is always waited for. False if the time ran out first.
         """
-        return self._jobs.wait(timeout, for_chores=filled)
+        return self._jobs.wait(timeout, for_chores=filled or "fill" in self._wishes)
 
     def enter(self, texts: Mapping[str, str]) -> None:
         """Set controls as typing does, such as `{"local-0": "96", "pick-zoom": "2.5"}`."""
@@ -144,7 +144,7 @@ class Explorer:
                 yield
         except Error as error:
             self._screen.notify(failure_message("bad", "", error.explanation))
-        except Exception:
+        except (Exception, SystemExit):
             details = [Preformatted(traceback.format_exc())]
             self._screen.notify(Message("bad", "clexplore failed.", details=details))
 
@@ -194,6 +194,9 @@ class Explorer:
     def _catch_up(self) -> Setting:
         while unsized := self._take_moves():
             self.exploration.controls.learn(unsized)
+        with self._lock:
+            if "line" in self._wishes:
+                self._line()
         return self.exploration.setting
 
     def _submit(self) -> None:
@@ -202,7 +205,10 @@ class Explorer:
             if self._is_closed:
                 return
             self._is_stopped = False
-        self._jobs.submit(self._job, partial(self._chores, []))
+        try:
+            self._jobs.submit(self._job, partial(self._chores, []))
+        except KeyboardInterrupt:  # Without a thread, it takes the place of Cancel.
+            self._halt()
 
     def _job(self) -> None:
         with self._reporting():
@@ -312,10 +318,9 @@ class Explorer:
                     exploration.wanted_step = None if step == count - 1 else step
                     self._paint()
                 self._jobs.pause(due - time.monotonic())
-        except (Error, KeyboardInterrupt) as stop:
-            if isinstance(stop, Error) or self._jobs.synchronous:  # Else it only gives way.
-                self._is_playing = False
-                self._paint()
+        except Error:
+            self._is_playing = False
+            self._paint()
             raise
         self._is_playing = False
         self._measure(setting, rest=lambda: None)
@@ -344,7 +349,7 @@ class Explorer:
 
     def _say(self, activity: str | None) -> None:
         """What is under way; or with None, how full the charts are."""
-        with self._lock:
+        with self._lock, self._reporting():
             if self._is_closed or (activity and self._is_stopped):
                 return
             self.buttons["cancel"].disabled = self._jobs.synchronous or not activity
@@ -359,13 +364,15 @@ class Explorer:
                 self._bridge.update(list(self._screen.still()))
 
     def _cancel(self) -> None:
-        with self._reporting():
-            with self._lock:
-                self._is_stopped, self._is_playing, self._to_pin = True, False, None
-                self._wishes.clear()
-                self._say(None)
-                self._paint()
-            self._jobs.submit(self._stop, partial(self._chores, []))
+        self._halt()
+        self._jobs.submit(self._stop, partial(self._chores, []))
+
+    def _halt(self) -> None:
+        with self._lock, self._reporting():
+            self._is_stopped, self._is_playing, self._to_pin = True, False, None
+            self._wishes.clear()
+            self._say(None)
+            self._paint()
 
     def _stop(self) -> None:
         with self._reporting():
@@ -386,19 +393,26 @@ class Explorer:
             if self.exploration.baseline:
                 self.exploration.baseline = None
             else:
-                self._to_pin = self.exploration.setting
+                self._to_pin = self.exploration.setting, dict(self._moves)
         self._submit()
 
     def _pin_if_asked(self) -> None:
         """The choice at which the button was pressed, even if the controls have moved on."""
-        if setting := self._to_pin:
+        if asked := self._to_pin:
             with self._reporting():
+                setting = self.exploration.controls.reach(*asked)
                 self.exploration.pin(setting, readout.label(self.exploration.controls, setting))
-            self._to_pin = None
+            with self._lock:
+                if self._to_pin is asked:
+                    self._to_pin = None
 
     def _line(self) -> None:
+        """While the new choice's sizes are unknown, the line waits for them."""
         with self._lock, self._reporting():
-            self._screen.notify(*magic_line(self.exploration))
+            self._wishes.add("line")
+            if not self._moves:
+                self._wishes.discard("line")
+                self._screen.notify(*magic_line(self.exploration))
 
 
 def _button(label: str, tooltip: str, action: Callable[[], None]) -> Any:

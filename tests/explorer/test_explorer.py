@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from clexplore import OptionError
+from clexplore.evaluation.evaluator import exclusive
 from clexplore.model.check import Check, Coverage
 from tests.explorer.driving import (
     GRID,
@@ -325,3 +326,39 @@ def test_a_time_out_on_the_simulator_is_put_down_to_its_slowness(opened, simulat
     explorer = opened(source, {}, 1, 1, out="x", timeout=0.5, repeat=1)
     readout = move(explorer, explorer.inputs.device, simulator)
     assert "far slower than any device" in readout and "never ends" not in readout
+
+
+def test_buttons_pressed_during_a_build_are_for_the_new_choice(opened):
+    explorer = opened(ONES, {}, [2], 2, out="x", defines={"TS": [1, 2]}, synchronous=False)
+    with exclusive():
+        explorer.enter({"pick-TS": "7"})
+        explorer.buttons["pin"].click()
+        explorer.buttons["line"].click()
+    settled(explorer)
+    assert explorer.exploration.baseline.label.startswith("TS 7")
+    assert "-D TS=7" in words(explorer.notice)
+
+
+def test_the_cause_of_a_wrong_result_stays_when_the_choice_is_run_again(opened, monkeypatch):
+    monkeypatch.delenv("CLEXPLORE_EXPERIMENTS", raising=False)
+    source = "kernel void k(global int *x) { int i = get_global_id(0); x[i] = i; }"
+    right = np.arange(16).reshape(4, 4).T
+    explorer = opened(source, {}, [16], [2, 4], out={"x": (4, 4)}, expect={"x": right})
+    before = words(explorer.readout)
+    assert explorer.exploration.trial.causes
+    move(explorer, explorer.inputs.local_sliders[0], 4)
+    move(explorer, explorer.inputs.local_sliders[0], 2)
+    explorer.tabs.selected_index = 1
+    assert words(explorer.readout) == before
+
+
+def test_without_a_thread_an_interrupt_is_a_cancel(opened):
+    def right(local_size):
+        if local_size == 1:
+            raise KeyboardInterrupt
+        return 1
+
+    explorer = opened(ONES, {}, [2], [2, 1], out="x", expect={"x": right})
+    press(explorer, "fill")
+    readout = move(explorer, explorer.inputs.local_sliders[0], 1)
+    assert "stopped" in readout and "measuring" not in readout + explorer.status.value

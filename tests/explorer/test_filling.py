@@ -1,6 +1,7 @@
 """The explorer fills itself in, gives way, and ends."""
 
 import threading
+from dataclasses import replace
 
 import numpy as np
 
@@ -99,12 +100,13 @@ def test_it_gives_way_to_a_move_and_to_other_work(opened):
     assert "group size 16" in move(explorer, explorer.inputs.local_sliders[0], 16)
 
 
-def test_it_stands_still_while_a_cell_runs_and_then_goes_on(notebook, from_cell):
+def test_it_stands_still_while_a_cell_runs_and_then_goes_on(notebook, from_cell, opened):
+    other = opened(ONES, {}, [1], 1, out="x", synchronous=False)
     explorer = from_cell("--global [16] --local 4 --out x", ONES, synchronous=False)
-    notebook.set(explorer=explorer)
+    notebook.set(explorer=explorer, other=other)
     notebook.ok(
-        "import time\nexplorer.buttons['fill'].click()\n"
-        "explorer.wait()\nbefore = len(explorer.exploration.journal)\n"
+        "import time\nexplorer.enter({})\nexplorer.wait()\n"
+        "other.wait(filled=True)\nother.close()\nbefore = len(explorer.exploration.journal)\n"
         "time.sleep(1)\nafter = len(explorer.exploration.journal)"
     )
     assert notebook["before"] == notebook["after"] < 5
@@ -123,3 +125,45 @@ def test_cancel_stops_filling_and_a_tab(opened):
     assert len(explorer.exploration.journal) == before
     move(explorer, explorer.inputs.local_sliders[0], 8)
     assert "2 groups" in words(explorer.panes["timeline"])
+
+
+def test_a_later_time_that_beats_the_winners_takes_the_star_away_until_they_meet_again(opened):
+    explorer = opened(LOOP, {}, [1], lambda turns: 1, out="x", let={"turns": [400_000, 10]})
+    press(explorer, "fill")
+    assert "★" in words(explorer.panes["overview"])
+    trial = explorer.exploration.trial
+    lucky = replace(trial.timing, median_ns=1, samples_ns=(1,) * 6)
+    explorer.exploration.record_timing(replace(trial, timing=lucky))
+    explorer.enter({})
+    assert "fastest" not in words(explorer.readout) + words(explorer.panes["overview"])
+    press(explorer, "fill")
+    assert "× the fastest's time" in words(explorer.readout)
+
+
+def test_a_part_of_the_range_does_not_race_the_whole_of_it(from_cell):
+    explorer = from_cell(
+        "-D W=[1, 2] --global 64//W --local [1] --out x=64 --expect x=1",
+        "\nkernel void k(global int *x) {"
+        "for (int i = 0; i < W; i++) x[W * get_global_id(0) + i] = 1; }",
+    )
+    press(explorer, "fill")
+    assert "of 2 choices" in words(explorer.readout)
+    explorer.enter({"global-0": "2"})
+    press(explorer, "fill")
+    assert "fastest" not in words(explorer.readout) + words(explorer.panes["overview"])
+
+
+def test_a_choice_that_was_forgotten_is_timed_in_full_again(opened, monkeypatch):
+    explorer = opened(ONES, {}, [16, 8], [4, 8], out="x")
+    press(explorer, "fill")
+    monkeypatch.setattr("clexplore.explorer.problems._MOST_PROBLEMS", 0)
+    for texts in ({"global-0": "8"}, {"global-0": "16", "local-0": "8"}, {"local-0": "4"}):
+        explorer.enter(texts)
+    assert len(explorer.exploration.trial.timing.samples_ns) > 6
+    assert "fastest" not in words(explorer.readout)
+
+
+def test_a_cell_that_presses_fill_in_and_waits_gets_it_whole(notebook, from_cell):
+    notebook.set(explorer=from_cell("--global [16] --local 4 --out x", ONES, synchronous=False))
+    notebook.ok("explorer.buttons['fill'].click()\nexplorer.wait()\nsaid = explorer.status.value")
+    assert notebook["said"] == "5 of 5 choices measured"
