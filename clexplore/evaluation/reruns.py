@@ -6,6 +6,7 @@ from functools import cache, partial
 
 import numpy as np
 
+from clexplore.analysis.causes import doubts, reading
 from clexplore.binding.numbers import Misfit
 from clexplore.binding.packing import components
 from clexplore.binding.poison import alike, marker
@@ -31,18 +32,19 @@ class Reruns:
         texts = {launch.program for launch in self._schedule.launches}
         scalars = [a.data for a in self._schedule.launches[0].arguments if isinstance(a, Value)]
         sent = [s.action.data for s in self._schedule.distinct if isinstance(s.action, Write)]
+        arrays = (*(memory.data for memory in self._inputs()), *sent)
+        inputs = [numbers for each in arrays for numbers in _floats(each)]
         return Evidence(
-            [
-                numbers
-                for each in (*(m.data for m in self._inputs()), *sent)
-                for numbers in _floats(each)
-            ],
+            inputs,
             [numbers for scalar in scalars for numbers in _floats(scalar)],
             len(self._schedule.launches) > 1 or any(map(arithmetic.has_loops, texts)),
             any(map(arithmetic.has_atomics, texts)),
             max(map(arithmetic.approximation, texts)),
             partial(self._scaled, name),
             partial(self._nudged, name),
+            partial(self._exact, name),
+            lambda: max(map(doubts.coarse_rounding, self._schedule.kernels)),
+            has_nothing_to_scale=not inputs,
         )
 
     def on_marker(self, name: str) -> tuple[Array, Array] | None:
@@ -100,6 +102,18 @@ class Reruns:
             return None
         in_order = tuple(steps.get(step, step) for step in self._schedule.steps)
         return self._output(name, replace(self._schedule, steps=in_order), {}) if steps else None
+
+    def _exact(self, name: str) -> tuple[Array, Evidence] | None:
+        schedule = reading.with_programs(self._schedule, cache(arithmetic.with_exact_functions))
+        try:
+            for launch in schedule.kernels:
+                programs.build(launch.device, launch.program)
+        except Error:
+            return None
+        if (output := self._output(name, schedule, {})) is None:
+            return None
+        reruns = Reruns(replace(self._prepared, schedule=schedule), self._new_session)
+        return output, replace(reruns.evidence(name), approximation="")
 
     def _output(self, name: str, schedule: Schedule, others: dict[Memory, Memory]) -> Array | None:
         if not self._prepared.fits_other_data or self._end(name) not in schedule.uses:

@@ -41,12 +41,14 @@ class Deviation:
     relative: float
     absolute: float
     """These three are the largest errors among finite values."""
+    overflowed: int = 0
+    """How many elements are infinite because their right value is too large for the type."""
 
     @classmethod
     def of(cls, got: Array, wanted: Array, precision: np.finfo[Any]) -> "Deviation":
         wide = np.result_type(got, wanted, precision.dtype, np.float32)
         wide = wide if wide.itemsize <= 8 else np.dtype(float)
-        suspects, largest = [np.empty(0, np.intp)], np.zeros(3)
+        suspects, largest, overflowed = [np.empty(0, np.intp)], np.zeros(3), 0
         # In pieces, so that a large array needs no large temporaries.
         for start in range(0, got.size, CHUNK):
             ours, theirs = got[start : start + CHUNK], wanted[start : start + CHUNK]
@@ -57,12 +59,15 @@ class Deviation:
             ulps = errors / ulp(theirs, precision)
             far = np.flatnonzero(~(ulps <= FEW_ULPS))
             is_same = _are_same(ours[far], theirs[far], precision)
+            overflowed += int(np.sum(is_same & np.isinf(ours[far]) & np.isfinite(theirs[far])))
             ignored = far[is_same | ~np.isfinite(errors[far])]
             errors[ignored] = ulps[ignored] = 0
             suspects.append(far[~is_same] + start)
             relative = np.fmax.reduce(errors / np.abs(theirs))
             largest = np.fmax(largest, [ulps.max(), relative, errors.max()])
-        return cls(got, wanted, precision, np.concatenate(suspects), *largest.tolist())
+        in_ulps, share, absolute = largest.tolist()
+        indices = np.concatenate(suspects)
+        return cls(got, wanted, precision, indices, in_ulps, share, absolute, overflowed)
 
     def at(self, indices: Array | slice) -> tuple[Array, Array]:
         """Signed errors, and right values."""

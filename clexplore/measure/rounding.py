@@ -24,6 +24,7 @@ _APPROXIMATE = 2.0**-11
 # By the type's bits, as shares of the data's size: errors too large to vouch for, and to excuse.
 _UNSURE = {16: 2.0**-6, 32: 2.0**-10, 64: 2.0**-30}
 _GROSS = {16: 2.0**-2, 32: 2.0**-4, 64: 2.0**-28}
+_COARSE_EPS = 1024
 _FINER_SCAN = "The right value is a rounded running sum, so the true sum was used."
 
 _Noise = tuple[Callable[[Array], Array], float, bool]
@@ -45,6 +46,11 @@ class Evidence:
     """The output, after multiplying every input array of floats by a factor."""
     nudged: Callable[[], Array | None] = lambda: None
     """The output, after moving each constant that had to be rounded by an ULP."""
+    exact: Callable[[], "tuple[Array, Evidence] | None"] = lambda: None
+    """The output of a build with exact functions, and what is known of that build."""
+    coarse_rounding: Callable[[], str] = lambda: ""
+    """A place where it rounds to a whole number or to half, which a rerun takes for noise."""
+    has_nothing_to_scale: bool = False
 
     def seen_through(self, part: Callable[[Array], Array]) -> "Evidence":
         """For a part or another form of the output."""
@@ -52,8 +58,13 @@ class Evidence:
         def seen(output: Array | None) -> Array | None:
             return None if output is None else part(output)
 
+        def exact() -> "tuple[Array, Evidence] | None":
+            found = self.exact()
+            return found and (part(found[0]), found[1].seen_through(part))
+
         return replace(
             self,
+            exact=exact,
             scaled=lambda factor: seen(self.scaled(factor)),
             nudged=lambda: seen(self.nudged()),
         )
@@ -84,7 +95,7 @@ def rule(deviation: Deviation, evidence: Evidence, row_length: int) -> Ruling:
     if evidence.approximation and deviation.precision.bits == 32:
         allowed = _APPROXIMATE * (wanted + min(deviation.typical, 1))
         if np.isfinite(errors).all() and (errors <= allowed).all():
-            return Ruling(nothing, f"That is as exact as {evidence.approximation} need be.")
+            return _approximate(deviation, evidence, row_length)
     if not errors.max(initial=0) <= _GROSS[deviation.precision.bits] * _size(deviation, evidence):
         return Ruling(deviation.plainly_wrong())
     if evidence.has_loops and deviation.is_rounded_alike:
@@ -95,13 +106,29 @@ def rule(deviation: Deviation, evidence: Evidence, row_length: int) -> Ruling:
     return _measured(deviation, evidence)
 
 
+def _approximate(deviation: Deviation, evidence: Evidence, row_length: int) -> Ruling:
+    """An inexact function excuses errors only if the kernel is right without it."""
+    function, nothing = evidence.approximation, deviation.suspects[:0]
+    if (exact := evidence.exact()) is None:
+        reason = f"That may come from {function}, but no build with exact functions could be tried."
+        return Ruling(nothing, reason, is_unsure=True)
+    ruling = rule(
+        Deviation.of(exact[0], deviation.wanted, deviation.precision), exact[1], row_length
+    )
+    if len(wrong := np.intersect1d(ruling.wrong, _differing(deviation))):
+        return Ruling(wrong, f"That is not due to {function}: exact functions are wrong too.")
+    if ruling.is_unsure:
+        return ruling
+    return Ruling(nothing, f"That is as exact as {function} need be.")
+
+
 def _measured(deviation: Deviation, evidence: Evidence) -> Ruling:
     suspects, sample = deviation.suspects, deviation.sample
     errors, wanted = np.abs(deviation.at(suspects))
     own, lean = np.zeros(len(suspects)), np.zeros(2)
     is_wrong, is_biased = np.ones(len(suspects), bool), deviation.bias.max() > _BIAS_ULPS
     errors = np.maximum(errors - FEW_ULPS * ulp(wanted, deviation.precision), 0)
-    is_complete = False
+    is_complete, size = False, 0 if deviation.typical else _size(deviation, evidence)
     for source in (_noises, _coarse_noises, _constants_noise):
         is_open = (is_biased or is_wrong.any()) and not (is_complete and source is _coarse_noises)
         for count, (noise, margin, is_whole) in enumerate(
@@ -110,6 +137,9 @@ def _measured(deviation: Deviation, evidence: Evidence) -> Ruling:
             own = np.fmax(own, margin * np.abs(np.nan_to_num(noise(suspects), posinf=0, neginf=0)))
             lean = np.fmax(lean, margin * deviation.lean(noise(sample)))
             shared = _shared_noise(errors, wanted, own, deviation.eps)
+            if not deviation.typical:  # Every right value is 0, so all elements are of one size.
+                is_slight = errors <= np.fmin(own, FEW_ULPS * deviation.eps * size)
+                shared = np.full_like(errors, 4 * errors[is_slight].max(initial=0))
             is_complete |= is_whole
             allowed = np.fmax(own, np.fmin(shared, 100 * own) if is_complete else shared)
             is_wrong = errors > allowed
@@ -124,24 +154,52 @@ def _measured(deviation: Deviation, evidence: Evidence) -> Ruling:
         if deviation.is_rounded_alike and len(suspects) and (errors <= doubt).all():
             reason = "The right value, a long sum, may be as far off itself: use a wider type."
             return Ruling(suspects[:0], reason, is_unsure=True)
-        if is_biased and (deviation.bias.max() < 256 or not is_wrong.all()):
-            reason = "Nearly all errors have one sign, which rounding does not explain."
-            return Ruling(_differing(deviation), reason)
-        if not own.any() and evidence.has_loops and not len(deviation.plainly_wrong()):
+        is_one_sided = is_biased and (deviation.bias.max() < 256 or not is_wrong.all())
+        is_unmeasured = evidence.has_nothing_to_scale or not (is_one_sided or own.any())
+        if is_unmeasured and evidence.has_loops and not len(deviation.plainly_wrong()):
             reason = "That may be rounding, but this kernel's rounding could not be measured."
             return Ruling(suspects[:0], reason, is_unsure=True)
+        if is_one_sided:
+            reason = "Nearly all errors have one sign, which rounding does not explain."
+            return Ruling(_differing(deviation), reason)
         return Ruling(suspects[is_wrong], "That is more than this kernel's rounding explains.")
+    return _excused(deviation, evidence, errors, wanted)
+
+
+def _excused(deviation: Deviation, evidence: Evidence, errors: Array, wanted: Array) -> Ruling:
+    """The reruns moved the output as far as its errors, but not all that does so is rounding."""
+    suspects = deviation.suspects
     share = float(np.max(errors / np.maximum(wanted, deviation.typical), initial=0))
     if share > 256 * deviation.eps and not evidence.has_atomics:
         again = evidence.scaled(1)
         if again is not None and not np.array_equal(again, deviation.got, equal_nan=True):
             return Ruling(suspects, "A second launch gave other values, which points to a race.")
+    if deviation.precision.bits > 16:
+        has_lost_fractions = _has_lost_fractions(deviation)
+        is_coarse = has_lost_fractions or share > _COARSE_EPS * deviation.eps
+        if is_coarse and (place := evidence.coarse_rounding()):
+            if has_lost_fractions:
+                reason = f"All are whole numbers, unlike the right values: see {place}."
+                return Ruling(suspects, reason)
+            reason = f"That may come from {place}, which rounds to a whole number or to half."
+            return Ruling(suspects[:0], reason, is_unsure=True)
     if share > _UNSURE[deviation.precision.bits]:
         reason = (
             "This kernel's rounding moves it as much, so a mistake of that size would not show."
         )
         return Ruling(suspects[:0], reason, is_unsure=True)
     return Ruling(suspects[:0], "This kernel's rounding was measured, and moves it as much.")
+
+
+def _has_lost_fractions(deviation: Deviation) -> bool:
+    """Whether the output is all whole, though its type could hold the right values' fractions."""
+    errors, wanted = np.abs(deviation.at(deviation.suspects))
+    is_lost = (errors >= 1 / 8) & (wanted % 1 > 0) & (wanted * deviation.eps < 1 / 32)
+    return bool(is_lost.any()) and _is_whole(deviation.got)
+
+
+def _is_whole(array: Array) -> bool:
+    return array.dtype.kind != "f" or bool((array == np.rint(array)).all())
 
 
 def _noises(deviation: Deviation, evidence: Evidence) -> Iterator[_Noise]:
@@ -251,14 +309,10 @@ def _finer_scan(deviation: Deviation, inputs: Sequence[Array], row_length: int) 
 def _is_exact_arithmetic(deviation: Deviation, inputs: Sequence[Array]) -> bool:
     """Whether all values are whole numbers that the type holds with room to spare."""
     arrays, limit = [deviation.got, deviation.wanted, *inputs], 1 / deviation.eps
-
-    def is_whole(array: Array) -> bool:
-        return array.dtype.kind != "f" or bool((array == np.rint(array)).all())
-
-    if not all(is_whole(array.flat[sample_of(array.size)]) for array in arrays):
+    if not all(_is_whole(array.flat[sample_of(array.size)]) for array in arrays):
         return False
     largest = max(map(_largest, arrays))
-    if largest > 2 * limit or not all(map(is_whole, arrays)):
+    if largest > 2 * limit or not all(map(_is_whole, arrays)):
         return False
     errors = deviation.at(_differing(deviation))[0]
     is_one_sided = bool((errors > 0).all() or (errors < 0).all())

@@ -95,6 +95,8 @@ def verify(
         left = None if never is None else int(np.count_nonzero(never & wrong))
         only_unwritten = left in (None, count)
         message += _unchanged_text(count, left, differences[0].got, is_read)
+    elif beyond := _beyond_numbers(got[wrong], wanted[wrong]):
+        message += beyond
     elif found.largest:
         message += _nearness(found)
     return Verification(
@@ -194,6 +196,12 @@ def _compared(
     row_length = ours.size if is_complex or not got.ndim else got.shape[-1]
     ruling = rule(deviation, evidence.seen_through(flat), row_length)
     if not len(ruling.wrong):
+        if deviation.overflowed:
+            reason = (
+                f"{deviation.precision.dtype} cannot hold "
+                f"{wording.count(deviation.overflowed, 'right value')}, for which infinity stands."
+            )
+            return _Outcome(None, "but for overflow", largest, reason, is_unsure=True)
         tolerance = "but for rounding" if largest else "exactly"
         return _Outcome(None, tolerance, largest, ruling.reason, ruling.is_unsure)
     flags = np.zeros(got.size, bool)
@@ -218,6 +226,9 @@ def _within(got: Array, wanted: Array, rtol: float, atol: float | None) -> _Outc
     for start in range(0, got.size, CHUNK):
         ours, theirs = flat_got[start : start + CHUNK], flat_wanted[start : start + CHUNK]
         differs = ours != theirs
+        if ours.dtype.kind in "iu" and theirs.dtype.kind == "f":
+            # Compared as floats, large integers would be rounded to their right value.
+            differs |= ours != theirs.astype(ours.dtype)
         if not differs.any():
             continue
         if rtol or atol or ours.dtype.kind in "fc":
@@ -340,6 +351,19 @@ def _region(name: str, wrong: Array, count: int) -> str:
         if len(steps) == 1:
             return f": all of {block[:-1]}:{steps[0]}]"
     return f", scattered within {block}"
+
+
+def _beyond_numbers(got: Array, wanted: Array) -> str:
+    """What the size of an error cannot tell of the wrong elements."""
+    if got.dtype.kind in "iu" and wanted.dtype.kind == "f" and (wanted != np.rint(wanted)).any():
+        return f" The right values are not all whole numbers, and {got.dtype} holds no others."
+    if got.dtype.kind not in "fc":
+        return ""
+    counts = {"NaN": int(np.isnan(got).sum()), "infinite": int(np.isinf(got).sum())}
+    if got.size == 1:
+        return "".join(f" It is {what}." for what, count in counts.items() if count)
+    parts = [f"{n:,} {'is' if n == 1 else 'are'} {what}" for what, n in counts.items() if n]
+    return f" Of those, {wording.listing(parts)}." if parts else ""
 
 
 def _nearness(found: _Outcome) -> str:

@@ -14,6 +14,8 @@ _RELAXED = re.compile(
     r"\b(?:a?(?:sin|cos|tan)(?:h|pi|2)?|sincos|exp(?:m1|\d*)|log\d*|pow[nr]?)(?=\s*\()"
 )
 _RELAXING = ("-cl-fast-relaxed-math", "-cl-unsafe-math-optimizations")
+_EXACT_DIVISIONS = """#define __clexplore_divide(a, b) ((a) / (b))
+#define __clexplore_recip(a) (1.0f / (a))"""
 _CONSTANT = re.compile(
     r"(?<![\w.])(?:(?P<digits>(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)[fF]?"
     r"|M_(?:PI|E|LN|LOG|SQRT|[12]_)\w*)(?![\w.])"
@@ -38,6 +40,18 @@ def approximation(program: Program) -> str:
     option = next((option for option in program.options if option in _RELAXING), None)
     found = _RELAXED.search(code) if option else None
     return f"{found[0]} under {option}" if found else ""
+
+
+def with_exact_functions(program: Program) -> Program:
+    """Without what `approximation` finds."""
+    text = _APPROXIMATE.sub(lambda match: _exact_name(match[0]), program.text)
+    options = tuple(option for option in program.options if option not in _RELAXING)
+    return replace(program, text=text, options=options).wrapped(before=_EXACT_DIVISIONS)
+
+
+def _exact_name(name: str) -> str:
+    exact = name.partition("_")[2]
+    return f"__clexplore_{exact}" if exact in ("divide", "recip") else exact
 
 
 def with_nudged_constants(program: Program, in_double: bool, also_exact: bool) -> Program:

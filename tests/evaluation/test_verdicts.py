@@ -86,8 +86,89 @@ def test_approximate_functions_pass_within_reason(device):
         "kernel void k(global float *x) { x[get_global_id(0)] = native_sin(x[get_global_id(0)]); }"
     )
     kernel, x = clexplore.Kernel(source, device=device), np.linspace(-3, 3, 999, dtype=np.float32)
-    assert kernel.run({"x": x}, expect={"x": np.sin(x) + 1e-5}, repeat=1).ok
+    assert kernel.run({"x": x}, expect={"x": np.sin(x)}, repeat=1).ok
     assert not kernel.run({"x": x}, expect={"x": np.sin(x) + 1e-2}, repeat=1).ok
+
+
+ONE_TO_TWO = np.random.default_rng(1).uniform(1, 2, 256).astype(np.float32).astype(float)
+
+
+def verdict(device, body, right, x=ONE_TO_TWO, kind="float", options=""):
+    source = f"""kernel void k(global const float *x, global {kind} *y) {{
+        int i = get_global_id(0); {body} }}"""
+    kernel = clexplore.Kernel(source, device=device, options=options)
+    run = kernel.run({"x": x.astype("f4")}, len(right), out="y", expect={"y": right}, repeat=1)
+    (found,) = run.verifications
+    return "wrong" if not found.passed else "unsure" if found.is_unsure else "right", found.message
+
+
+# A runtime's native_ functions may be exact, so these are made inexact by the build's own means.
+SLOPPY = "\n#ifdef __FAST_RELAXED_MATH__\n y[i] *= 1.0001f;\n#endif\n"
+SINES = "y[i] = native_divide(native_sin(x[i]), native_recip(x[i]));" + SLOPPY
+RELAXED = "-cl-fast-relaxed-math"
+
+
+@pytest.mark.parametrize(
+    ("body", "right", "options", "expected"),
+    [
+        (SINES, np.sin(ONE_TO_TWO) * ONE_TO_TWO, RELAXED, "right"),
+        (
+            "float length = fast_length(x[i]); y[i] = length;" + SLOPPY,
+            ONE_TO_TWO,
+            RELAXED,
+            "unsure",
+        ),
+        ("y[i] = native_sqrt(x[i] * x[i]) * 3.141f;", ONE_TO_TWO * np.pi, "", "wrong"),
+        ("y[i] = i < 0 ? native_sin(x[i]) : x[i];", ONE_TO_TWO + 1e-4, "", "wrong"),
+    ],
+    ids=["right when exact", "no exact build", "wrong constant", "never called"],
+)
+def test_an_approximation_excuses_only_its_own_errors(cpu, body, right, options, expected):
+    assert verdict(cpu, body, right, options=options)[0] == expected
+
+
+@pytest.mark.parametrize(
+    ("body", "factor", "expected"),
+    [
+        ("y[i] = round(x[i] * 1000.f);", 1000, "wrong"),
+        (
+            "int s = 0; for (int j = 0; j < 2; j++) s += x[i] * (j ? 900 : -800); y[i] = s;",
+            100,
+            "wrong",
+        ),
+        (
+            "ushort h; vstore_half(x[i], 0, (half *)&h); y[i] = vload_half(0, (half *)&h);",
+            1,
+            "unsure",
+        ),
+    ],
+    ids=["round", "int sum", "half"],
+)
+def test_coarser_rounding_than_the_types_is_not_called_correct(cpu, body, factor, expected):
+    assert verdict(cpu, body, ONE_TO_TWO * factor)[0] == expected
+
+
+def test_what_a_type_cannot_hold_does_not_match_exactly(cpu):
+    assert "7 of 8" in verdict(cpu, "y[i] = (1L << 60) + i;", np.full(8, 2.0**60), kind="long")[1]
+    assert "not all whole" in verdict(cpu, "y[i] = (1L << 60) + i;", ONE_TO_TWO, kind="long")[1]
+    assert verdict(cpu, "y[i] = INFINITY;", ONE_TO_TWO * 1e300)[0] == "unsure"
+    assert "256 are infinite" in verdict(cpu, "y[i] = INFINITY;", ONE_TO_TWO)[1]
+
+
+def test_a_residual_of_rounding_is_not_wrong(cpu):
+    body = "y[i] = sin(x[i]) * sin(x[i]) + cos(x[i]) * cos(x[i]) - 1;"
+    x = np.random.default_rng(1).normal(size=1024)
+    assert verdict(cpu, body, x * 0, x)[0] != "wrong"
+    assert verdict(cpu, body + "if (i == 7) y[i] = 1e-4f;", x * 0, x)[0] == "wrong"
+
+
+def test_a_long_sum_with_no_inputs_is_unsure(cpu):
+    source = """kernel void k(global float *y) { int i = get_global_id(0);
+        float s = 0; for (int j = 1; j <= i * 8 + 1; j++) s += 1.f / j; y[i] = s; }"""
+    kernel, right = clexplore.Kernel(source, device=cpu), np.cumsum(1 / np.arange(1, 8193))[::8]
+    run = kernel.run({}, 1024, out="y", expect={"y": right}, repeat=1)
+    assert run.ok and run.verifications[0].is_unsure
+    assert not kernel.run({}, 1024, out="y", expect={"y": right * 1.001}, repeat=1).ok
 
 
 def test_a_sum_that_rounding_swamps_is_not_called_correct(device):

@@ -18,6 +18,7 @@ _INEXACT = re.compile(
     r"|rootn|r?sqrt|cbrt|hypot|erfc?|[lt]gamma|mad|mix|dot|cross|length|distance|normalize"
     r"|smoothstep|degrees|radians|read_image[fh]"
 )
+_COARSE = re.compile(r"round|rint|floor|ceil|trunc|vstorea?_half\w*|convert_(half|\w+_sat)\w*")
 _DEVICE_SPECIFIC = re.compile(r"\w*sub_group\w*|m(ul|ad)24")
 _OF_THE_COMPILER = re.compile(r"\b__(?:OPTIMIZE|NO_INLINE|clang|VERSION|DATE|TIME)\w*")
 _OF_GROUPS = re.compile(r"get_(local|group|num|enqueued)_\w+|\w*barrier|\w*work_group\w*")
@@ -42,6 +43,15 @@ def doubts(launch: Launch, unit: Typed | None) -> Iterator[str]:
 
 def uses_groups(launch: Launch) -> bool:
     return any(map(_OF_GROUPS.fullmatch, outline(launch.program).words(launch.signature.name)))
+
+
+def coarse_rounding(launch: Launch) -> str:
+    """The first place where it rounds a real number to a whole one or to half; or nothing."""
+    if unit := reading.typed(launch):
+        for node in reading.nodes(unit):
+            if _COARSE.fullmatch(callee(node)) or ("real", "integer") in _conversions(unit, node):
+                return reading.place(reading.excerpt(unit, node))
+    return ""
 
 
 def _doubt(unit: Typed, node: Node) -> str:
