@@ -205,6 +205,11 @@ def with_body(launch, body, before=""):
         ("float f = n; y[i] = f;", "out of range"),
         ("float f = n; y[i] = *(int *)&f;", "another type"),
         ("y[i] = __OPENCL_VERSION__;", "between compilers"),
+        ("__builtin_assume(i < 2); y[i] = i;", "promise with __builtin_assume"),
+        ("global int *restrict p = y; p[i] = n;", "promise with restrict"),
+        ("int *p; { int t[2] = {i, n}; p = t + 1; } y[i] = *p;", "outlive"),
+        ("global int *p; p = y + i; *p = n;", None),
+        ("local int t[2]; local int *p; p = t; y[i] = *p;", None),
         ("y[i] = get_sub_group_size();", "between devices"),
     ],
 )

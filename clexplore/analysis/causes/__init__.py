@@ -179,7 +179,7 @@ def _in_vain(experiments: Experiments, only_unwritten: bool) -> str:
     also = f"It is also wrong {wrong}. " if wrong else ""
     note = f"No cause was found. {also}There was no answer {unanswered}."
     if experiments.was_short_of_time:
-        note += f" A smaller problem, or a larger {spell('budget')}, may give one."
+        note += f" Time ran out: a larger {spell('budget')} may give one."
     return note
 
 

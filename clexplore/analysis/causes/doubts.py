@@ -21,6 +21,11 @@ _INEXACT = re.compile(
 _COARSE = re.compile(r"round|rint|floor|ceil|trunc|vstorea?_half\w*|convert_(half|\w+_sat)\w*")
 _DEVICE_SPECIFIC = re.compile(r"\w*sub_group\w*|m(ul|ad)24")
 _OF_THE_COMPILER = re.compile(r"\b__(?:OPTIMIZE|NO_INLINE|clang|VERSION|DATE|TIME)\w*")
+_KERNEL_HEAD = re.compile(r"\b(?:__)?kernel\b[^{;#]*")
+_PROMISE = re.compile(
+    r"\b(?:__builtin_(?:assume|unreachable)\w*|_*restrict_*"
+    r"|__attribute__\s*\(\([^;{]{0,200}?\b_*(const|pure|noreturn)_*(?=\s*[,)]))\b"
+)
 _OF_GROUPS = re.compile(r"get_(local|group|num|enqueued)_\w+|\w*barrier|\w*work_group\w*")
 
 
@@ -34,7 +39,12 @@ def doubts(launch: Launch, unit: Typed | None) -> Iterator[str]:
     shares = any(len(parameters) > 1 for parameters in launch.memories().values())
     if shares and "restrict" in unit.text:
         yield "one array is given for two parameters, which restrict forbids"
-    if macro := _OF_THE_COMPILER.search(without_comments(launch.program.text)):
+    code = without_comments(launch.program.text)
+    # What a kernel's own parameters promise is known from its arguments.
+    if promise := _PROMISE.search(_KERNEL_HEAD.sub("", code)):
+        word = promise[1] or promise[0]
+        yield f"the source makes a promise with {word}, and breaking that is undefined"
+    if macro := _OF_THE_COMPILER.search(code):
         yield f"the source reads {macro[0]}, which differs between compilers"
     for node in reading.nodes(unit):
         if what := _doubt(unit, node):
@@ -71,6 +81,10 @@ def _doubt(unit: Typed, node: Node) -> str:
         is_wide = kind.name.startswith("long") or kind.width > 1
         if is_wide and not kind.name.startswith("u"):
             return "multiplies signed integers, whose overflow would be undefined"
+    if node.type in ("assignment_expression", "return_statement") and node.named_children:
+        kept = unit.type(node.named_children[-1])
+        if kept.target and kept.target.space in ("", "private"):
+            return "keeps a pointer to private memory, which may outlive what it points to"
     for source, target in _conversions(unit, node):
         if source == "real" and target == "integer":
             return "converts a real number to an integer, which is undefined out of range"

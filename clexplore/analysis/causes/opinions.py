@@ -26,6 +26,7 @@ FAST_MATH = re.compile(
 )
 _UNOPTIMISED_SLOWDOWN, _SIMULATOR_SLOWDOWN, _MOST_SIMULATED = 5, 500, 2**15
 _ONLY_ROUNDING = 1e-3
+_UNCHECKED = "races, stray indices and unset values were not ruled out in full"
 
 _Move = Callable[[Schedule], Schedule | None]
 
@@ -61,7 +62,8 @@ class Opinions:
         self._schedule, self._outputs, self._experiments = schedule, outputs, experiments
         # An unset private value, which only the simulator sees, may differ between builds too.
         groups = {each.groups for each in check.coverage} if check else set()
-        self._is_clean = bool(check and not check.faults and groups == {check.total_groups})
+        self._is_covered = bool(check and groups == {check.total_groups})
+        self._is_clean = bool(check and not check.faults and self._is_covered)
 
     def finding(self, arithmetic: list[mends.Arithmetic], is_repeatable: bool) -> Finding | None:
         for label, move in self._witnesses():
@@ -96,11 +98,11 @@ class Opinions:
                 yield "the build options allow inexact arithmetic"
             build = programs.remembered(launch.device, launch.program)
             for warning in build.warnings if build else ():
-                yield f"the compiler warns of {reading.place(warning.excerpt)}"
+                yield f"the compiler warns of {reading.place(warning.excerpt)}: {warning.message}"
         if _differ_slightly(self._outputs, right.outputs):
             yield "the two answers differ only as rounding may"
         if not self._is_clean:
-            yield "it was not checked in full for races, stray indices and unset values"
+            yield _UNCHECKED
 
     def _overflow(self, arithmetic: list[mends.Arithmetic], move: _Move) -> str:
         watched = [mend for each in arithmetic for mend in each.witnesses()]
@@ -115,7 +117,7 @@ class Opinions:
 
     def _doubtful(self, label: str, doubt: str) -> Finding:
         remedy = "Rule that out before you suspect the driver."
-        if not self._is_clean:
+        if doubt == _UNCHECKED and not self._is_covered:
             remedy += f" {spell('check')} on a smaller problem can cover every work-item."
         message = f"The result is right {label}. That need not be the driver's fault: {doubt}."
         return Finding("build-dependent", None, message, remedy)
