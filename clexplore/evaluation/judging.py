@@ -20,6 +20,7 @@ from clexplore.model.point import NARROWED
 from clexplore.model.spelling import spell
 from clexplore.model.types import Array
 from clexplore.planning.resolver import Configuration, Prepared
+from clexplore.planning.scope import Scope
 
 
 class Judge:
@@ -31,6 +32,7 @@ class Judge:
     def right_values(self, configuration: Configuration, prepared: Prepared) -> list[Any]:
         """From the arguments as they are before the launch."""
         before, scope = partial(conditions.value_before, prepared.bound), configuration.scope
+        _tolerances(scope)  # A bad one is refused before the launch, even if nothing would use it.
         return [scope.evaluate(value, before) for _, value in configuration.plan.expected]
 
     def with_outputs(self, data: Data, collected: Collected) -> Data:
@@ -80,7 +82,7 @@ class Judge:
             raise OptionError(f"{spell('expect', name=name)}: {name} is NULL, so it has no result.")
         got, sent = data.outputs.get(name, bound.before), bound.argument.data
         before = bound.before if bound.before.shape == got.shape else sent
-        tolerances = scope.number("rtol"), scope.number("atol")
+        tolerances = _tolerances(scope)
 
         def unwritten() -> Array | None:
             found = reruns.on_marker(name) if bound.is_new else None
@@ -93,6 +95,10 @@ class Judge:
             )
 
         return self._once(index, (got, right, *tolerances), compute)
+
+
+def _tolerances(scope: Scope) -> tuple[float | None, float | None]:
+    return scope.number("rtol"), scope.number("atol")
 
 
 def _unwritten(data: Data, name: str, reruns: Reruns) -> Verification | None:

@@ -5,6 +5,7 @@ import gc
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from IPython.display import display
 
 from clexplore.binding.writeback import temporaries, write_back
@@ -75,9 +76,10 @@ class Session:
         explorer = None
         if plan.explore and outcome.run:
             explorer = self._open(outcome.run.plan)
+        overwritten = _overwritten(outcome.run, self._shell.user_ns)
         self._store(outcome, plan)
         self._show(outcome, plan)
-        if warning := _replaced_input(outcome.run, plan):
+        for warning in filter(None, [*overwritten, _replaced_input(outcome.run, plan)]):
             _display([Message("warn", warning)])
         if explorer:
             explorer.show()
@@ -186,6 +188,16 @@ class Session:
 def _display(blocks: list[Block]) -> None:
     bundle = {"text/html": render.page(blocks), "text/plain": render.text(blocks)}
     display(bundle, raw=True)  # type: ignore[no-untyped-call]
+
+
+def _overwritten(run: Run | None, namespace: dict[str, Any]) -> list[str]:
+    """Warnings, where a new output takes the name of what can hardly be an earlier output."""
+    names = [name for name in run.outputs if name not in run.targets] if run else []
+    return [
+        f"The output {name} replaced the variable {name}, of type {type(old).__name__}."
+        for name in names
+        if not isinstance(old := namespace.get(name), np.ndarray | np.generic | int | float | None)
+    ]
 
 
 def _replaced_input(run: Run | None, plan: Plan) -> str:

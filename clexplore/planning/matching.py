@@ -93,8 +93,10 @@ def element_shape(parameter: Parameter, value: Any) -> Shape:
         return value.shape
     try:
         array = packing.to_array(value)
-    except Misfit:
-        return ()
+    except Misfit as misfit:
+        raise NoGlobalSize(
+            f"there is no global size, nor a shape of {parameter.name}: {misfit}"
+        ) from None
     if parameter.type is None:
         return array.shape[: 3 if parameter.spelling == "image3d_t" else 2]
     shape, inner = array.shape, parameter.type.dtype.shape

@@ -185,11 +185,12 @@ class _Text:
         """What takes the directive's place; None if it stays."""
         self._open_conditions += verb in ("if", "ifdef", "ifndef")
         self._open_conditions -= verb == "endif"
-        if verb == "include" and rest:
+        if verb in ("include", "include_next") and rest:
             names = self._names(rest)
+            after = parents[-1] if verb == "include_next" and parents else None
             for name, condition in names.items():
                 with self._under(f"#if {condition}" if len(names) > 1 else ""):
-                    self._include(name, source, parents, origin)
+                    self._include(name, self._find(name, source, after), source, parents, origin)
             return ""
         if verb == "pragma" and rest == "once":
             return ""
@@ -224,9 +225,14 @@ class _Text:
         return f"({' || '.join(c for name, c in names if self._find(name, source)) or 0})"
 
     def _include(
-        self, quoted: str, source: Source, parents: tuple[Path, ...], origin: _Origin
+        self,
+        quoted: str,
+        found: Path | None,
+        source: Source,
+        parents: tuple[Path, ...],
+        origin: _Origin,
     ) -> None:
-        name, found = quoted.strip('"<>'), self._find(quoted, source)
+        name = quoted.strip('"<>')
         if found is None and not source.folder and not self._open_conditions:
             working_folder()  # If that has been deleted, it is the true cause.
         if found is None:
@@ -253,9 +259,15 @@ class _Text:
                 self.add(f"#define {guard}", None)
             self.paste(Source(text + "\n", file=name, folder=found.parent), (*parents, path))
 
-    def _find(self, quoted: str, source: Source) -> Path | None:
+    def _find(self, quoted: str, source: Source, after: Path | None = None) -> Path | None:
+        """With `after`, only in the include folders that follow the one with that header."""
         beside = source.folder or Path()
-        for folder in [*self.folders, beside] if quoted[:1] == "<" else [beside, *self.folders]:
+        folders = [*self.folders, beside] if quoted[:1] == "<" else [beside, *self.folders]
+        if after:
+            folders = list(dict.fromkeys(folder.resolve() for folder in self.folders))
+            own = next((folder for folder in after.parents if folder in folders), None)
+            folders = folders[folders.index(own) + 1 :] if own else folders
+        for folder in folders:
             path = folder / quoted.strip('"<>').replace("\\", "/")
             if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on an overlong name)
                 return path

@@ -97,6 +97,25 @@ def test_as_says_where_a_replaced_input_went(notebook, options, data):
     assert notebook["found"].tolist() == data
 
 
+def test_an_output_that_replaces_other_data_says_so(notebook):
+    notebook.set(x=np.zeros(2, "f4"), y={"precious": 1}, f=2)
+    assert "replaced the variable y" in notebook.ok(cell("--out y")).text
+    assert "replaced" not in notebook.ok(cell("--out y")).text
+
+
+@pytest.mark.parametrize(
+    ("x", "words"), [(np.ma.masked_equal([1, 2], 1), "mask"), ([[1], [2, 3]], "cannot make")]
+)
+def test_what_is_no_array_is_named_before_a_range_is_inferred(pair, x, words):
+    with pytest.raises(clexplore.Error, match=f"x: .*{words}"):
+        pair.run({"x": x, "f": 1}, out="y")
+
+
+def test_a_bad_tolerance_is_refused_beside_a_condition(pair):
+    with pytest.raises(OptionError, match="rtol"):
+        pair.run({"f": 1}, 2, out=["x", "y"], expect=lambda y: y == 0, rtol=-1)
+
+
 def test_saving_keeps_the_mode_and_writes_through_links_and_pipes(run, tmp_path):
     private, link, pipe = (tmp_path / name for name in ("private", "link", "pipe"))
     private.touch(0o600)

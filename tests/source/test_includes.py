@@ -61,6 +61,13 @@ def test_each_include_takes_the_header_that_a_compiler_would(device, headers):
     assert dict(zip(CASES, got, strict=True)) == {name: right for name, (_, right) in CASES.items()}
 
 
+def test_include_next_takes_the_header_in_a_later_folder(headers):
+    (headers / "first").mkdir()
+    (headers / "first/one.h").write_text("#include_next <one.h>\n")
+    program = assemble(Source("#include <one.h>"), include_dirs=["first", "other"])
+    assert program.text.split() == ["#define", "VALUE", "3"]
+
+
 def test_cells_follow_edits_and_the_working_folder_but_a_kernel_keeps_its_own(
     notebook, headers, monkeypatch
 ):
