@@ -5,10 +5,12 @@ import importlib.util
 import os
 import signal
 import sys
+import textwrap
 import traceback
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import islice
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import ModuleType
@@ -21,11 +23,13 @@ from clexplore.labs.exercise import Exercise, ExerciseError
 from clexplore.model.errors import DeviceError, Error, OptionError
 from clexplore.model.program import Excerpt
 from clexplore.views import render
-from clexplore.views.blocks import Block, Header, Listing, Preformatted, Section
+from clexplore.views.blocks import Block, Header, Listing, Message, Preformatted, Section
 from clexplore.views.sweep import failure_message
 
 LABS = "clexplore.labs.exercises"
-_LINES_SHOWN = 400
+_LINES_SHOWN, _LONGEST_LINE = 2000, 10_000
+_COLUMNS = 96
+"""A listing cuts off what is wider."""
 
 
 @dataclass(frozen=True)
@@ -193,6 +197,13 @@ def _in_turns(attempts: list[Attempt]) -> list[Attempt]:
 
 def _source(attempt: Attempt, folded: bool) -> Block:
     lines = [f"%%clkernel {attempt.options}", *attempt.source.rstrip().split("\n")]
-    numbered = enumerate(lines[:_LINES_SHOWN], attempt.first_line - 1)
-    listing = Listing([Excerpt(number, text) for number, text in numbered])
-    return Section(f"Your cell {attempt.cell}", [listing], folded)
+    parts = (
+        Excerpt(number, part)
+        for number, line in enumerate(lines, attempt.first_line - 1)
+        for part in textwrap.wrap(line[:_LONGEST_LINE], _COLUMNS, tabsize=4) or [""]
+    )
+    shown = list(islice(parts, _LINES_SHOWN))
+    blocks: list[Block] = [Listing(shown)]
+    if next(parts, None) or max(map(len, lines)) > _LONGEST_LINE:
+        blocks.append(Message("warn", "The cell is too long to show whole."))
+    return Section(f"Your cell {attempt.cell}", blocks, folded)

@@ -27,7 +27,9 @@ _PAGE = Markup(
     '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
     '<meta name="viewport" content="width=device-width"><meta name="color-scheme" '
     'content="light dark"><title>{}</title>{}<style>body {{ margin: 24px auto; max-width: 980px; '
-    "padding: 0 12px }} body > .clx {{ margin-bottom: 16px }}</style></head>\n"
+    "padding: 0 12px }} body > .clx {{ margin-bottom: 16px }} "
+    "body > .clx:first-child td:nth-child(2) {{ white-space: nowrap }} "
+    "body > .clx:first-child .clx-scroll {{ max-height: none }}</style></head>\n"
     "<body>{}</body></html>\n"
 )
 

@@ -18,4 +18,5 @@ def record(exercise: str) -> None:
     """In the working folder, which is the notebook's. One that is read-only keeps no record."""
     if exercise not in read(Path()):
         with contextlib.suppress(OSError), Path(FILE).open("a", encoding="utf-8") as file:
-            file.write(f"{exercise}\n")
+            # An editor may have left the last line without its end.
+            file.write(f"\n{exercise}" if file.tell() else exercise)

@@ -55,7 +55,7 @@ def table(path):
 def test_a_class_is_marked_on_its_kernels_alone(cpu, capsys):
     submit("in/a.ipynb", "%cd /\nwhile True: pass", RIGHT.replace("\n", " --quiet\n", 1), WRONG)
     forger = "open('ran', 'w')\nexercises.saxpy.answer = lambda alpha, x: {'y': alpha * x}"
-    submit("in/b/=lab.ipynb", forger, WRONG + "// <script>alert(1)</script>", claims="saxpy")
+    submit("in/b/=lab.ipynb", forger, f"{WRONG}// <script> {'long ' * 40}farthest", claims="saxpy")
     submit("in/=1+1.ipynb", f"%%clkernel\n{solution('fahrenheit').replace(';', '')}")
     submit("in/.ipynb_checkpoints/a-checkpoint.ipynb", WRONG)
     Path("in/cut.ipynb").write_text('{"cells": [')
@@ -83,7 +83,7 @@ def test_a_class_is_marked_on_its_kernels_alone(cpu, capsys):
     assert not list(Path().rglob("ran"))
     page = Path("out/feedback/b/=lab.html").read_text("utf-8")
     assert "elements of y differ" in page and "Hint 1 of 3" in page
-    assert "&lt;script&gt;" in page and "<script" not in page
+    assert "&lt;script&gt;" in page and "<script" not in page and "farthest" in page
     assert "expected" in Path("out/feedback/=1+1.html").read_text("utf-8")
 
 
@@ -185,9 +185,11 @@ def test_a_damaged_notebook_is_named(text):
 
 
 def test_progress_keeps_a_pass_through_later_attempts(notebook, capsys):
+    assert main(["progress"]) == 0 and "There is no notebook in" in capsys.readouterr().out
     shutil.copy(shipped_notebooks()[1], "01-first-kernel.ipynb")
     total = len(exercises.ALL)
     assert f"0 of {total} exercises passed" in str(overview(Path()))
+    Path(".clexplore-passed").write_text("reverse")
     notebook.ok(RIGHT.replace("\n", " --quiet\n", 1))
     notebook.ok(WRONG)
     submit("mine/copy.ipynb", f"%%clkernel\n{solution('blur')}", claims="blur")
@@ -196,6 +198,6 @@ def test_progress_keeps_a_pass_through_later_attempts(notebook, capsys):
     assert main(["progress"]) == 0
     text = capsys.readouterr().out
     assert text.strip() == str(notebook["seen"])
-    assert f"2 of {total} exercises passed" in text and "cut.ipynb cannot be read" in text
+    assert f"3 of {total} exercises passed" in text and "cut.ipynb cannot be read" in text
     assert "○ fahrenheit, ✓ saxpy" in text and "✓ blur" in text
     assert "Next: `fahrenheit`, in 01-first-kernel.ipynb" in text
