@@ -126,6 +126,16 @@ def test_the_arithmetic_is_not_blamed_for_where_values_went(cpu):
     assert causes_of(run) == [("swapped-dimensions", None)] and "transposed" in str(run)
 
 
+@pytest.mark.parametrize(
+    ("body", "named"),
+    [("float t = i * 0.1; y[i] = t * 1.0f;", "`t`"), ("y[i] = (double)i * 0.1f;", "`0.1f`")],
+)
+def test_a_float_among_doubles_is_named(cpu, body, named):
+    run = run_on(cpu, "double", body, IDS * 0.1)
+    assert causes_of(run) == [("approximation", 3)]
+    assert run.findings[1].message.startswith(named)
+
+
 def test_fast_math_is_named(device):
     text = "kernel void k(global int *y, global float *x) { y[0] = x[0] != x[0]; }"
     kernel = Kernel(text, device=device, options="-cl-fast-relaxed-math")

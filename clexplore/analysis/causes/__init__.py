@@ -260,6 +260,7 @@ def _rebuilt(
         ("with real divisions", Arithmetic.divisions),
         ("in 64-bit integers", Arithmetic.overflows),
         ("with exact functions", Arithmetic.approximations),
+        ("with doubles in place of floats", Arithmetic.single_precisions),
     ):
         candidates = list(dict.fromkeys(mend for kernel in kernels for mend in find(kernel)))
         if needed := _needed(schedule, candidates, experiments, label):

@@ -23,6 +23,7 @@ _SHRINKING = ("/", "%", ">>", "<", ">", "<=", ">=", "==", "!=")
 _BITS = {"char": 8, "uchar": 8, "short": 16, "ushort": 16, "int": 32, "uint": 32}
 _RANKED = ("int", "uint", "long", "ulong")
 _APPROXIMATE = re.compile(r"(?:native|half|fast)_(\w+)")
+_FLOAT_CONSTANT = re.compile(r"(\d+\.?\d*|\.\d+)(e[-+]?\d+)?f", re.IGNORECASE)
 WITNESS = """
 int __clexplore_fits(long __value, int __line) {
     if (__value != (int)__value) printf("\\n__clexplore_overflow %d\\n", __line);
@@ -157,6 +158,22 @@ class Arithmetic:
                     "is only approximate. At full precision, the result is right.",
                     f"Use {'/' if exact != match[1] else exact}, or accept a larger error.",
                 )
+
+    def single_precisions(self) -> Iterator[Mend]:
+        """In a kernel that has doubles: its float variables, and constants that float rounds."""
+        kinds = (self._unit.type(node).name for node in self._nodes)
+        if self._real != "double" or not any(kind.startswith("double") for kind in kinds):
+            return
+        what = "is a float among doubles, and has 7 digits. As a double, the result is right."
+        for node in self._nodes:
+            text = self._unit.code(node) if node.type == "number_literal" else ""
+            if _FLOAT_CONSTANT.fullmatch(text) and float(text[:-1]) * 2**12 % 1:
+                edit = _instead(node, text[:-1])
+                yield self._mend(node, [edit], "approximation", what, f"Write {text[:-1]}.")
+            for variable in self._unit.declared(node):
+                if variable.type.name == "float" and (spelled := self._stores(variable)[2]):
+                    edit, remedy = _instead(spelled, "double"), "Declare it as double."
+                    yield self._mend(variable.node, [edit], "approximation", what, remedy)
 
     def may_fuse(self) -> bool:
         products = (node for node in self._nodes if operator(node) == "*")
