@@ -8,6 +8,7 @@ from clexplore.analysis.watch import FIRST_STEPS, LAST_STEPS, watch
 from clexplore.views import render
 from clexplore.views.watch import happening, section
 from tests.analysis.check_kernels import FENCE, VALID, Case
+from tests.support import device_of
 
 
 def steps(case, device, work_item=(21,)):
@@ -31,6 +32,14 @@ def test_values_and_branches_come_in_order(quick):
         *("5: j < 2 is true", "1: returns 42", "6: sum = 42", "5: j = 1"),
         *("5: j < 2 is true", "1: returns 44", "6: sum = 86", "5: j = 2"),
         *("5: j < 2 is false", "7: sum > 100 is false", "8: l is true", "8: out[11] = 0.1"),
+    ]
+
+
+def test_no_step_of_a_loop_around_a_barrier_is_lost_on_pocl():
+    case = Case(f"for (int j = 0; j < n / 64; j++) {{ out[i] = j; {FENCE} }}")
+    assert [step[3:] for step in steps(case, device_of("pocl"))] == [
+        *("j = 0", "j < n / 64 is true", "out[21] = 0.0", FENCE[:-1]),
+        *("j = 1", "j < n / 64 is false"),
     ]
 
 

@@ -45,13 +45,13 @@ class Converging(Instrumenter):
     @cached_property
     def _walked(self) -> set[Function]:
         """The functions that the whole group walks through, and the helpers that those wait in."""
-        found = [function for function in self.unit.functions if self._is_doubtful(function)]
+        found = [function for function in self.unit.functions if self.is_doubtful(function)]
         for function in found:  # It grows as it is read.
             calls = filter(self.flow.synchronises, function.nodes)
             found += {f for call in calls for f in self.unit.called(call)} - set(found)
         return {function for function in found if self.flow.synchronises(function.body)}
 
-    def _is_doubtful(self, function: Function) -> bool:
+    def is_doubtful(self, function: Function) -> bool:
         flow, statements = self.flow, running_parts(function.body)
         last = max((n for n, each in enumerate(statements) if flow.synchronises(each)), default=-1)
         for node in (node for statement in statements[: last + 1] for node in running(statement)):

@@ -9,7 +9,7 @@ from clexplore.source.instrumenting.expressions import Typed
 from clexplore.source.instrumenting.flow import Flow, condition
 from clexplore.source.instrumenting.functions import expression, value_type
 from clexplore.source.instrumenting.guards import Guarded
-from clexplore.source.instrumenting.unit import running_parts
+from clexplore.source.instrumenting.unit import Function, running_parts
 from clexplore.source.names import LOOPS, Type, Variable, operator, unbracketed
 
 KEPT = 1024
@@ -41,6 +41,12 @@ class Watching(Guarded):
 
     def constants(self) -> dict[str, int | str]:
         return {**super().constants(), "KEPT": KEPT, "ENTRY_WORDS": ENTRY_WORDS}
+
+    def is_doubtful(self, function: Function) -> bool:
+        """PoCL drops the notes at the head of a plain loop around a barrier."""
+        return any(n.type in LOOPS and self.flow.synchronises(n) for n in function.nodes) or (
+            super().is_doubtful(function)
+        )
 
     def _entry(self, kind: str, node: Node, of: Type, *pieces: str | int) -> int:
         site = self.site(kind, node)
