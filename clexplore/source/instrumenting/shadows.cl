@@ -104,6 +104,15 @@ $INLINE ulong $verdict(volatile __global uint *counts, ulong old, ulong mine) {
 $UPDATE_IN(__global, $update_global)
 $UPDATE_IN(__local, $update_local)
 
+// Most global cells are touched once, and on a CPU a call costs as much as the exchange.
+$INLINE bool $claims(volatile __global ulong *cell, ulong word) {
+#if $LOCKS || $HAS_SPACES
+    return false;
+#else
+    return !atom_cmpxchg(cell, 0UL, word);
+#endif
+}
+
 // The first read of a local cell since a barrier, which most slow accesses are. A warp's readers
 // of one cell would each wait their turn to exchange it, so one of them stands for all.
 $INLINE ulong $read_anew($CONTEXT, uint cell, ulong old, ulong mine) {
@@ -199,7 +208,8 @@ $INLINE bool $touch($CONTEXT, uint site, $Array array, ulong address, ulong size
             if (cell >= $context->cells) continue;
             old = $context->shadow[cell];
             if (is_passive && (old & ($EVER | $GROUPS)) == (kinds << 4 | $GROUPS)) old &= $SET;
-            else old = $update_global($context->counts, $context->shadow + cell, old, own, sets);
+            else if (old || !$claims($context->shadow + cell, $next(0, own, sets)))
+                old = $update_global($context->counts, $context->shadow + cell, old, own, sets);
         }
         if (__builtin_expect(old & $CLASHES, 0))
             $report($context, site, $RACE, array.id, offset + at, array.size, old);
