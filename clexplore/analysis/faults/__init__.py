@@ -113,6 +113,8 @@ class _Search:
 
     def _private(self, found: Check) -> Coverage:
         """The device cannot see unset private values, but the source often rules them out."""
+        if not any(each.groups for each in found.coverage):
+            return Coverage(PRIVATE, 0, found.coverage[0].limit, is_extra=True)
         try:
             unit, _ = instrumented.analysed(self.launch)
             names = list(dict.fromkeys(f"`{each.name}`" for each in doubtful_variables(unit)))
