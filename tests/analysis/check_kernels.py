@@ -366,7 +366,7 @@ event_t e[2];
 for (int j = 0; j < 2; j++) e[j] = async_work_group_copy(t[j], a + 16 * j, 16, 0);
 """
 
-BEYOND_THE_SIMULATOR = {
+EASILY_MISSED = {
     "a string's length": (
         "out-of-bounds",
         Case('out[i] = "0123456789abcdef"[l] + "ab"[l % «4¦3»]; //!', "an index of 3"),
@@ -379,6 +379,14 @@ BEYOND_THE_SIMULATOR = {
         "data-race",
         Case("int top = ints[0]; //!\nif (i > top) atomic_max(ints, i);\n«out[i] = top;¦»"),
     ),
+    "unset, and stored on the way": (
+        "uninitialized",
+        Case("__local int x[16], y[16]; «¦x[l] = 1;»\ny[l] = ints[i] = x[l]; //!"),
+    ),
+    "unset, and an index on the way": (
+        "uninitialized",
+        Case("__local int x[16], y[16]; «¦x[l] = 1;»\ny[l] = ints[x[l] & 1]; //!"),
+    ),
     "the wrong event": (
         "data-race",
         Case(
@@ -390,6 +398,10 @@ BEYOND_THE_SIMULATOR = {
         "barrier-divergence",
         Case(f"{TWO_COPIES}wait_group_events(«1¦2», e); return; //!", "ends before"),
     ),
+}
+"""Only the checker on the device is asked about these."""
+
+BEYOND_THE_SIMULATOR = {
     "within a sub-group": (
         "data-race",
         Case(

@@ -9,7 +9,13 @@ import pytest
 from clexplore.analysis import faults
 from clexplore.views import check as view
 from clexplore.views import render
-from tests.analysis.check_kernels import BEYOND_THE_SIMULATOR, FAULTY, UNSET_LOCAL, VALID
+from tests.analysis.check_kernels import (
+    BEYOND_THE_SIMULATOR,
+    EASILY_MISSED,
+    FAULTY,
+    UNSET_LOCAL,
+    VALID,
+)
 from tests.support import device_of
 
 # Each of these ends long before the budget does.
@@ -84,9 +90,14 @@ def test_an_awkward_valid_kernel_is_clean(check, name):
     assert_clean(check(VALID[name]))
 
 
-@pytest.mark.parametrize("place", ["intel"])
-@pytest.mark.parametrize("name", BEYOND_THE_SIMULATOR)
-def test_the_device_checks_what_the_simulator_cannot_run(check, name):
-    kind, case = BEYOND_THE_SIMULATOR[name]
+@pytest.mark.parametrize(
+    ("place", "name"),
+    [
+        *(("intel", name) for name in BEYOND_THE_SIMULATOR),
+        *((place, name) for place in ("quick", "gpu") for name in EASILY_MISSED),
+    ],
+)
+def test_the_device_alone_finds_the_bug_and_passes_its_twin(check, name):
+    kind, case = (BEYOND_THE_SIMULATOR | EASILY_MISSED)[name]
     assert_found(check(case), kind, case)
     assert_clean(check(case, mended=True))

@@ -13,6 +13,7 @@ from clexplore.source.instrumenting.expressions import Typed
 from clexplore.source.instrumenting.flow import Flow
 from clexplore.source.instrumenting.guards import Guarded
 from clexplore.source.instrumenting.peeks import is_peek
+from clexplore.source.instrumenting.unit import running_parts
 from clexplore.source.names import Type, Variable
 
 READ, WRITE, ATOMIC, GROUPS, SET = 1, 2, 4, 0x80, 0x100
@@ -198,7 +199,7 @@ class Shadowed(Guarded):
         is_kept_in = is_local and access.kind != "read" and self.is_dropped(access.node)
         if is_setting or is_kept_in:
             return f"{touch};"
-        if is_local and self._taint:
+        if is_local and self._taint and self._is_only_copied(access.node):
             self._tainted.add(self._taint)
             return f"{self._taint} |= {touch};"
         array = access.array
@@ -206,6 +207,15 @@ class Shadowed(Guarded):
             f"if ({touch}) $report($context, {site}, $UNSET, {array}.id, "
             f"{part.address} - {array}.base, {array}.size, 0);"
         )
+
+    def _is_only_copied(self, read: Node) -> bool:
+        """Whether the store to local memory is all that its value can affect."""
+        for parent, _ in self.flow.ancestors(read):
+            if parent.type == "assignment_expression":
+                return self._flag_of(parent) == self._taint
+            if any(self.unit.type(part).target for part in running_parts(parent)):
+                return False  # It is an index, or goes into a call beside a pointer.
+        return False
 
     def _is_peek(self, access: Access) -> bool:
         arrays = set(self.sites[access.site].arrays)
