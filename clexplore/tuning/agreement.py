@@ -41,6 +41,7 @@ class _Camp:
 @dataclass(frozen=True, eq=False)
 class _Vote:
     name: str
+    known_as: str
     camp: _Camp
     rivals: list[_Camp]
     """The camps of that array."""
@@ -63,7 +64,8 @@ class Agreement(Generic[Member]):
     def __init__(self) -> None:
         self._camps: dict[tuple[str, tuple[int, ...]], list[_Camp]] = {}
         self._votes: dict[Member, list[_Vote]] = {}
-        self._skipped: dict[tuple[_Camp, _Camp, str, Prepared | None], int] = {}
+        self._skipped: dict[tuple[_Camp, _Camp | None, str, Prepared | None], int] = {}
+        self._written: set[str] = set()
         self._standings: dict[Member, _Standing] | None = None
 
     def add(self, member: Member, data: Data) -> None:
@@ -73,7 +75,8 @@ class Agreement(Generic[Member]):
         for name, array, before, dtype in results:
             rtol = loose_rtol(dtype) or None
             # Arrays of different shapes, such as one partial sum for each group, are not compared.
-            camps = self._camps.setdefault((self._known_as(name, array, taken), array.shape), [])
+            known = self._known_as(name, array, taken)
+            camps = self._camps.setdefault((known, array.shape), [])
             camp = next((each for each in camps if _is_in(each, array, dtype, rtol)), None)
             is_idle = _is_unchanged(array, before)
             if camp is None:
@@ -84,7 +87,9 @@ class Agreement(Generic[Member]):
             camp.members += 1
             is_own = is_idle and camp.members <= _MOST_IDLE_TO_TEST
             source = (name, data.prepared) if is_own else (camp.name, camp.founder)
-            votes.append(_Vote(name, camp, camps, is_idle, source))
+            votes.append(_Vote(name, known, camp, camps, is_idle, source))
+            if not is_idle:
+                self._written.add(known)
         self._votes[member], self._standings = votes, None
 
     def _known_as(self, name: str, array: Array, taken: set[str]) -> str:
@@ -131,7 +136,8 @@ class Agreement(Generic[Member]):
         return ""
 
     def _left_out(self, vote: _Vote) -> int:
-        for rival in vote.rivals:
+        is_used_elsewhere = vote.is_idle and vote.known_as in self._written
+        for rival in [*vote.rivals, None] if is_used_elsewhere else vote.rivals:
             if rival is not vote.camp:
                 key = vote.camp, rival, *vote.source
                 if key not in self._skipped:
@@ -165,23 +171,33 @@ def _is_unchanged(array: Array, before: Array | None) -> bool:
     return bool(alike(array[start], before[start]).all() and alike(array, before).all())
 
 
-def _skipped(camp: _Camp, rival: _Camp, name: str, prepared: Prepared | None) -> int:
-    """How many elements it leaves that the rival writes, if that is all their difference."""
-    if camp.array is None or camp.before is None or rival.array is None or prepared is None:
+def _skipped(camp: _Camp, rival: _Camp | None, name: str, prepared: Prepared | None) -> int:
+    """How many elements it leaves that the rival writes, if that is all their difference.
+
+    None is a rival whose array has another shape, against which only leaving them all counts.
+    """
+    if camp.array is None or camp.before is None or prepared is None:
         return 0
-    if camp.before.shape != camp.array.shape:
+    if rival is None:
+        return camp.array.size if np.all(_may_be_unwritten(name, prepared)) else 0
+    if rival.array is None or camp.before.shape != camp.array.shape:
         return 0
     differs, _ = mismatches(camp.array, rival.array, camp.array.dtype, camp.rtol)
     if differs is None or (differs & ~alike(camp.array, camp.before)).any():
         return 0
+    count = np.count_nonzero(differs & _may_be_unwritten(name, prepared))
+    written = np.count_nonzero(~alike(rival.array, camp.before))
+    return int(count) if count > _SHARE_THAT_IS_SKIPPED * written else 0
+
+
+def _may_be_unwritten(name: str, prepared: Prepared) -> Array | bool:
+    """Where an element is unchanged, the kernel may have written the very value that was there."""
     bound = prepared.bound[name]
     if bound.is_new or bound.parameter.write_only:
-        # It may have written the very value that was there.
         reruns = Reruns(prepared, partial(DeviceSession, prepared.schedule.device))
         if marked := reruns.on_marker(name):
-            differs = differs & marked[1]
-    count, written = np.count_nonzero(differs), np.count_nonzero(~alike(rival.array, camp.before))
-    return int(count) if count > _SHARE_THAT_IS_SKIPPED * written else 0
+            return marked[1]
+    return True
 
 
 def _poll(votes: list[_Vote], sizes: Counter[_Camp]) -> _Standing:

@@ -59,6 +59,15 @@ def test_an_idle_row_cannot_hide_behind_many_different_answers(cpu):
     assert [row.skips_work for row in sweep.rows] == [False] * 6 + [True] and not sweep.ok
 
 
+def test_an_idle_row_cannot_win_by_an_output_of_its_own_shape(cpu):
+    source = """kernel void k(global const int *x, global int *y) {
+        if (W != 32 && get_local_id(0) == 0) y[get_group_id(0)] = W == 8; }"""
+    kernel = Kernel(source, device=cpu, defines={"W": [8, 16, 32]})
+    args = {"x": np.ones(64, np.int32)}
+    sweep = kernel.sweep(args, 64, lambda W: W, out={"y": lambda W: 64 // W}, repeat=1)
+    assert [row.skips_work for row in sweep.rows] == [False, False, True] and not sweep.ok
+
+
 def test_a_tie_outlasts_a_lack_of_room_in_the_next_heat(cpu, monkeypatch):
     monkeypatch.setattr(field, "_HEAT_SIZE", 2)
     # One launch each can tell none apart.
