@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import statistics
 import traceback
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,7 @@ from clexplore.explorer.copies import with_own_data
 from clexplore.explorer.film import Film, Frame
 from clexplore.explorer.gallery import Gallery
 from clexplore.explorer.problems import Problems
-from clexplore.explorer.settings import Controls, Moves, Setting
+from clexplore.explorer.settings import Controls, Job, Moves, Setting
 from clexplore.explorer.surveys import Survey, surveys
 from clexplore.explorer.tabs import Views
 from clexplore.measure.sampling import rule_for
@@ -55,7 +56,7 @@ class Baseline:
     label: str
     point: Point | None = None
     """Where it was pinned."""
-    job: object = None
+    job: Job | None = None
     """The problem that it solved there."""
     comparisons: dict[Point, Comparison] = field(default_factory=dict)
 
@@ -173,8 +174,11 @@ class Exploration:
     def rivals(self, survey: Survey) -> frozenset[Point]:
         """Those of a chart that can win."""
         trials = (self.journal.get(spot.point) for spot in survey.spots if spot.point is not None)
-        timed = (t for t in trials if t and t.timing and t.status == "ok" and not t.dissent)
-        return frozenset(trial.point for trial in timed if survey.has_rivals)
+        timed = (t for t in trials if t and t.timing and t.status == "ok" and not doubt(t))
+        # On a narrowed range, one that leaves more or less unwritten does another amount of work.
+        left = {t.point: sum(v.wrong for v in t.verifications if v.is_partial) for t in timed}
+        usual = statistics.mode(left.values()) if left and survey.has_rivals else None
+        return frozenset(point for point, count in left.items() if count == usual)
 
     def best(self, survey: Survey) -> list[Point]:
         """The fastest, then its ties. None of them if a later time contradicts their race."""
@@ -325,7 +329,7 @@ class Exploration:
 
     def can_compare(self, setting: Setting) -> bool:
         trial = self.journal.get(self.controls.point(setting))
-        is_right = bool(trial and trial.timing and trial.status == "ok")
+        is_right = bool(trial and trial.timing and trial.status == "ok" and is_verifiable(trial))
         return is_right and not setting.device.is_simulator
 
     def pin(self, setting: Setting, label: str) -> None:
@@ -334,6 +338,15 @@ class Exploration:
             raise OptionError(f"this choice cannot be the baseline: {problem}.", "Pin a right one.")
         check_comparable(run, "this choice")
         self.baseline = Baseline(run, label, point, self.controls.job(setting))
+
+    def baseline_ns(self) -> float | None:
+        """A pinned choice may have been timed better since, and has but one time."""
+        if (baseline := self.baseline) is None:
+            return None
+        given = baseline.result.best if isinstance(baseline.result, Sweep) else baseline.result
+        pinned = None if baseline.point is None else self.journal.get(baseline.point)
+        timed = pinned or given
+        return timed.timing.median_ns if timed and timed.timing else None
 
     def is_baselines_problem(self) -> bool:
         """Whether the current choice does the baseline's job, as far as is known yet."""
@@ -348,13 +361,24 @@ class Exploration:
     def why_no_baseline(self, point: Point | None) -> str:
         if point is None or (trial := self.journal.get(point)) is None:
             return ""
-        return trial.dissent if trial.status == "ok" else "it has a fault or a wrong result"
+        return doubt(trial) if trial.status == "ok" else "it has a fault or a wrong result"
 
     def coverage(self) -> float | None:
         """The current range as a fraction of the cell's own, if it is a narrowed one."""
         own = self.controls.sizes(self.setting).global_size
         fraction = math.prod(self.setting.global_size) / math.prod(own)
         return fraction if NARROWED in self.point else None
+
+
+def is_verifiable(trial: Trial) -> bool:
+    """On a narrowed range, a sum that is short of terms cannot be told from a wrong one."""
+    return all(each.only_unwritten for each in trial.verifications if each.is_partial)
+
+
+def doubt(trial: Trial) -> str:
+    """Why a choice that has not failed can neither win nor be pinned."""
+    unlike = "its result is not what is expected of the whole range"
+    return trial.dissent or ("" if is_verifiable(trial) else unlike)
 
 
 def _needs_company(trial: Trial) -> bool:

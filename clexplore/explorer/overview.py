@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from clexplore.explorer.exploration import Exploration
+from clexplore.explorer.exploration import Exploration, doubt
 from clexplore.explorer.inputs import control_name, label_of
 from clexplore.explorer.readout import label, status_words
 from clexplore.explorer.step_chart import step_chart, step_words
 from clexplore.explorer.surveys import Spot, Survey
 from clexplore.model.point import Point
-from clexplore.model.sweep import Sweep
 from clexplore.views import launch_pictures
 from clexplore.views import trace as trace_view
 from clexplore.views.blocks import Block, Picture, Row
@@ -76,14 +75,8 @@ def _chart(exploration: Exploration, survey: Survey) -> Chart:
     if exploration.setting.device.is_simulator:
         return curves(None, "simulation time")
     what = "time of all steps" if exploration.plan.is_sequence else "kernel time"
-    return curves(_baseline_ns(exploration) if survey.has_rivals else None, what)
-
-
-def _baseline_ns(exploration: Exploration) -> float | None:
-    result = exploration.baseline.result if exploration.baseline else None
-    timed = result.best if isinstance(result, Sweep) else result
-    is_due = timed and exploration.is_baselines_problem()
-    return timed.timing.median_ns if is_due and timed and timed.timing else None
+    has_line = survey.has_rivals and exploration.baseline and exploration.is_baselines_problem()
+    return curves(exploration.baseline_ns() if has_line else None, what)
 
 
 def _mark(exploration: Exploration, spot: Spot, best: Sequence[Point], here: Point) -> Mark:
@@ -96,6 +89,4 @@ def _mark(exploration: Exploration, spot: Spot, best: Sequence[Point], here: Poi
     if trial.status != "ok":
         return mark(failure=status_words(trial, exploration.sights[spot.point]))
     is_leader = spot.point in best[:1]
-    return mark(
-        trial.timing, is_best=spot.point in best, is_leader=is_leader, caution=trial.dissent
-    )
+    return mark(trial.timing, is_best=spot.point in best, is_leader=is_leader, caution=doubt(trial))

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from clexplore.evaluation.single import explained_error
 from clexplore.evaluation.trial import Trial
-from clexplore.explorer.exploration import Baseline, Exploration, Sight
+from clexplore.explorer.exploration import Baseline, Exploration, Sight, doubt, is_verifiable
 from clexplore.explorer.settings import Controls, Setting
 from clexplore.model import wording
-from clexplore.model.comparison import Comparison
+from clexplore.model.point import NARROWED
 from clexplore.model.run import Run
 from clexplore.model.spelling import spell
 from clexplore.model.sweep import value_text
@@ -64,7 +64,7 @@ def readout(exploration: Exploration, is_stopped: bool) -> Iterator[Block]:
         stats.append(_against(exploration, exploration.baseline, is_stopped))
     yield Stats(stats)
     if exploration.baseline and exploration.can_compare(setting):
-        yield from _unlike(exploration.baseline.comparisons.get(trial.point))
+        yield from _unlike(exploration, exploration.baseline, trial)
     yield from _messages(exploration, trial, run)
 
 
@@ -138,17 +138,23 @@ def _against(exploration: Exploration, baseline: Baseline, is_stopped: bool) -> 
     return Stat(title, f"{wording.significant(speedup.ratio)}×, {comparison.verdict}", interval)
 
 
-def _unlike(comparison: Comparison | None) -> Iterator[Block]:
+def _unlike(exploration: Exploration, baseline: Baseline, trial: Trial) -> Iterator[Block]:
     """Why a choice cannot be set against the baseline."""
-    if comparison is None:
+    if (comparison := baseline.comparisons.get(trial.point)) is None:
         return
     own = comparison.contenders[-1]
     if not comparison.same_problem:
+        times = exploration.baseline_ns(), trial.row().median_ns
         pinned, here = (
-            each.elements and f"{wording.significant(each.timing.median_ns / each.elements)} ns"
-            for each in comparison.contenders
+            each.elements and time and f"{wording.significant(time / each.elements)} ns"
+            for each, time in zip(comparison.contenders, times, strict=True)
         )
-        each = f" An element takes {here} here, and {pinned} there." if pinned and here else ""
+        # Other data is counted in its own elements, of which a narrowed range does only a part.
+        job = exploration.controls.job(exploration.setting)
+        is_narrowed = any(NARROWED in point for point in (trial.point, baseline.point or ()))
+        has_same_data = baseline.job and baseline.job[0] == job[0]
+        is_told = pinned and here and (has_same_data or not is_narrowed)
+        each = f" An element takes {here} here, and {pinned} there." if is_told else ""
         words = f"This is another problem than the baseline's: {comparison.speedup.difference}."
         yield Message("note", words + each)
     elif comparison.outputs_agree is False:
@@ -163,7 +169,8 @@ def _verdict(exploration: Exploration, trial: Trial, run: Run | None) -> tuple[s
     if trial.dissent:
         return "outputs differ", "warn"
     if (coverage := exploration.coverage()) is not None:
-        return f"covers {wording.significant(100 * coverage)}% of the range", "note"
+        words = f"covers {wording.significant(100 * coverage)}% of the range"
+        return (words, "note") if is_verifiable(trial) else (f"{words}; may be wrong", "warn")
     return run_view.verdict(run)
 
 
@@ -179,7 +186,14 @@ def _messages(exploration: Exploration, trial: Trial, run: Run | None) -> Iterat
         if trial.dissent:
             remedy = "If every choice should give the same, one is wrong: press Check."
             yield Message("warn", f"The outputs differ: {trial.dissent}.", remedy)
-        yield from (Message("note", v.message) for v in trial.verifications if v.is_partial)
+        if not is_verifiable(trial):
+            remedy = "That may be only because the range is smaller. The whole range would tell."
+            yield Message("warn", f"This choice may be wrong: {doubt(trial)}.", remedy)
+        excused = (v for v in trial.verifications if v.is_partial and v.only_unwritten)
+        yield from (Message("note", each.message) for each in excused)
+        if not trial.check and exploration.controls.outruns_data(exploration.setting):
+            words = "This range goes past the cell's own, and not every array has grown with it."
+            yield Message("warn", words, "Press Check to see whether the kernel stays within them.")
         yield from check_view.conclusion(trial.check) if trial.check else ()
         yield from run_view.cautions(run)
     if watch := exploration.watches.get(trial.point):

@@ -26,6 +26,8 @@ _WIDTHS = re.compile(r"\bget_(global_size|num_groups|global_linear_id)\b")
 Key = tuple[str, Any]
 """A control: ("global", 0), ("local", 1), ("pick", "TS"), ("pad", 0) or ("device", 0)."""
 Moves = Mapping[Key, Any]
+Job = tuple[tuple[int, ...], Shape | None]
+"""The picks that set the problem, and the global size if it is not the cell's own."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class Sizes:
     local_size: Shape
     global_choices: Sequence[Shape] = ()
     local_choices: Sequence[Shape] = ()
+    failing: Point | None = None
+    """If the cell's own sizes are an error: the point that shows it. The above only stand in."""
 
 
 @dataclass
@@ -116,6 +120,8 @@ class Controls:
         sizes, size = self.sizes(setting), setting.global_size
         if self.plan.function:
             return Point(self.named(setting.picks) | {DEVICE: setting.device})
+        if sizes.failing is not None:
+            return sizes.failing
         pads = setting.pad and any(n % m for n, m in zip(size, setting.local_size, strict=False))
         own = {"global": size, "local": setting.local_size, PADDED: pads, DEVICE: setting.device}
         # A larger range than the cell's own is held to the whole answer, as it would be in a cell.
@@ -128,12 +134,18 @@ class Controls:
         """The same for all settings that should give the same outputs."""
         return setting.device, self.job(setting)
 
-    def job(self, setting: Setting) -> object:
+    def job(self, setting: Setting) -> Job:
         """The same for all settings that do the same work, on whichever device."""
         is_own = setting.global_size == self.sizes(setting).global_size
         pairs = zip(self.names, setting.picks, strict=True)
         picks = tuple(pick for name, pick in pairs if name in self.problem_names)
         return picks, None if is_own else setting.global_size
+
+    def outruns_data(self, setting: Setting) -> bool:
+        """Only a size that was typed can."""
+        sizes = self.sizes(setting)
+        largest = map(max, zip(sizes.global_size, *sizes.global_choices, strict=True))
+        return not self._data_grows and any(map(int.__gt__, setting.global_size, largest))
 
     def sizes(self, setting: Setting) -> Sizes:
         if self.plan.function:
@@ -207,8 +219,7 @@ class Controls:
     @exclusive()
     def learn(self, unsized: Unsized) -> None:
         device, named = unsized.device, self.named(unsized.picks)
-        sizes, multiple = Sizes(*self._fallback), 1
-        # A choice that fails keeps the first sizes, and its error shows when it is tried.
+        sizes, multiple = None, 1
         with contextlib.suppress(Error):
             global_choices = self._listed(named, "global")
             first = {"global": global_choices[0]} if global_choices else {}
@@ -218,9 +229,14 @@ class Controls:
             size, local = own.global_size(), own.local_size() or ()
             if self._fits(size) and self._fits(local):
                 sizes = Sizes(size, local, global_choices, local_choices)
+            elif min(size + local) > 0:
+                sizes = Sizes(*self._fallback)
             if device not in self._multiples:
                 on_device = first_point(self._resolver, point | {DEVICE: device})
                 multiple = self._resolver.at(on_device).signature().preferred_multiple
+        if sizes is None:
+            failing = first_point(self._resolver, named | {DEVICE: device})
+            sizes = Sizes(*self._fallback, failing=failing)
         self._multiples.setdefault(device, max(multiple, 1))
         self._sizes[device, unsized.picks] = sizes
 

@@ -243,7 +243,8 @@ def test_any_number_can_be_typed_and_the_global_stops_follow(vadd):
 
 def test_a_typed_range_that_is_larger_is_not_excused(opened):
     explorer = opened(ONES, {"x": np.zeros(32, np.int32)}, 8, 8, expect={"x": np.arange(32) < 8})
-    assert "wrong result" in enter(explorer, "global-0", "16")
+    assert "goes past" not in words(explorer.readout)
+    assert re.search("wrong result.* goes past the cell's own", enter(explorer, "global-0", "16"))
 
 
 def test_floats_and_names_are_controls_and_the_output_follows(notebook, from_cell):
@@ -362,3 +363,35 @@ def test_without_a_thread_an_interrupt_is_a_cancel(opened):
     press(explorer, "fill")
     readout = move(explorer, explorer.inputs.local_sliders[0], 1)
     assert "stopped" in readout and "measuring" not in readout + explorer.status.value
+
+
+def test_what_a_smaller_range_cannot_verify_neither_wins_nor_is_pinned(opened):
+    source = "kernel void k(global int *x) { x[get_global_id(0)] = 1 + get_local_size(0) / 4; }"
+    explorer = opened(source, {"x": np.zeros(8, "i4")}, 8, [4, 2, 1], expect={"x": 1}, repeat=6)
+    assert "may be wrong" in enter(explorer, "global-0", "4")
+    assert "cannot be the baseline" in press(explorer, "pin")
+    press(explorer, "fill")
+    assert "fastest" not in words(explorer.readout)
+    assert "of 2 choices" in move(explorer, explorer.inputs.local_sliders[0], 2)
+
+
+def test_the_baseline_has_the_time_of_its_own_point(vadd):
+    press(vadd, "pin")
+    trial = vadd.exploration.trial
+    vadd.exploration.record_timing(replace(trial, timing=replace(trial.timing, median_ns=777_000)))
+    assert re.search(r"77\d ns there", move(vadd, vadd.inputs.global_sliders[0], 256))
+
+
+def test_a_narrowed_range_over_other_data_has_no_time_for_an_element(from_cell):
+    explorer = from_cell("--let n=[4, 8] --global n --local 2 --arg x=np.zeros(n,'i4')", ONES)
+    press(explorer, "pin")
+    assert "An element takes" in move(explorer, explorer.inputs.named["n"], 1)
+    readout = enter(explorer, "global-0", "2")
+    assert "another problem" in readout and "An element takes" not in readout
+
+
+def test_sizes_that_a_macro_makes_impossible_are_an_error(from_cell):
+    explorer = from_cell("-D W=[2, 4] --global 8 --local W --out x", ONES)
+    for text in ("0", "-2"):
+        assert "illegal" in enter(explorer, "pick-W", text)
+    assert "group size 2" in enter(explorer, "pick-W", "2")
