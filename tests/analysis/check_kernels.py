@@ -518,6 +518,11 @@ VALID = {
         "int one(void) { return 1; }",
     ),
     "characters": Case("ints[i] = (l + 'a' == 'c') + '\\n' + '$';"),
+    "a size that is a quotient": Case(
+        """const int parts = 4, each = 64 / (parts) / (sizeof(int) / 4);
+        __local float t[each]; float own[each / parts] = {1};
+        t[l] = own[l % 4]; out[i] = t[l];"""
+    ),
     "one flag, one value": Case("if (a[i] > 1.2f) ints[0] = 1;"),
     "image copy": Case(
         """__constant sampler_t S = CLK_ADDRESS_CLAMP_TO_EDGE | CLK_FILTER_NEAREST;

@@ -127,15 +127,13 @@ class Guarded(Converging):
             name, kind = f"$divisor_{node.start_byte}", value_type(self.unit.code(node))
             sign = child(parent, "operator")
             site = self.site(operator(parent)[0], sign, self.unit.spelling(unbracketed(node)))
-            report = f"$report($context, {site}, $DIVISION, 0, 0, 0, 0)"
             width = self.unit.type(node).width
-            if width == 1 and self.unit.is_constant(parent):  # It may have to stay a constant.
-                return f"(({self.unit.code(node)}) ? ({self.unit.code(node)}) : ({report}, 1))"
             parts = [f"{name}.s{lane:x}" for lane in range(width)] if width > 1 else [name]
             is_zero = " || ".join(f"!{part}" for part in parts)
             return expression(
                 f"{kind} {name} = ({super().value(node)});",
-                f"if ({is_zero}) {{ {report}; {name} = 1; }}",
+                f"if ({is_zero}) {{ $report($context, {site}, $DIVISION, 0, 0, 0, 0);",
+                f"{name} = 1; }}",
                 name,
             )
         return super().value(node)
@@ -145,11 +143,16 @@ class Guarded(Converging):
             return False
         kinds = {self.unit.type(part).kind for part in parent.named_children}
         is_number = re.fullmatch(r"[1-9]\w*", self.unit.code(unbracketed(node)))
-        if "real" in kinds or is_number:
+        if "real" in kinds or is_number or self._names_a_constant(parent):
             return False
         if kinds != {"integer"} and not self.unit.is_constant(parent):
             self.gap(parent, "a division whose type is not known")
         return kinds == {"integer"}
+
+    def _names_a_constant(self, node: Node) -> bool:
+        """Whether it is in the value of a constant, which may be the size of an array."""
+        variables = (v for each, _ in self.flow.ancestors(node) for v in self.unit.declared(each))
+        return self.unit.is_constant(node) and any(v.type.is_const for v in variables)
 
     def agreed(self, copy: Node, numbers: list[str]) -> str:
         site, vote = self.site(callee(copy), copy), ""
