@@ -103,7 +103,9 @@ class Typed(Unit):
         match node.type:
             case "identifier" | "number_literal" | "char_literal" | "true" | "false":
                 variable = self.variable(node)
-                return variable.type if variable else self._of_constant(self.code(node))
+                return (
+                    self._of_variable(variable) if variable else self._of_constant(self.code(node))
+                )
             case "string_literal" | "concatenated_string":
                 return Type("array", target=Type.named("char")).placed("constant")
             case "null":
@@ -138,6 +140,16 @@ class Typed(Unit):
             case "call_expression":
                 return self._of_call(callee(node), child(node, "arguments").named_children)
         return UNKNOWN
+
+    def _of_variable(self, variable: Variable) -> Type:
+        value = variable.initial_value
+        if variable.type.name != "__auto_type" or not value:
+            return variable.type
+        assert self._types is not None
+        if value.id not in self._types:
+            for each in reversed(running(value)):
+                self._types[each.id] = self._infer(each)
+        return _common([self.type(value)])
 
     @staticmethod
     def _of_constant(text: str) -> Type:
