@@ -114,7 +114,7 @@ def test_macros_keep_their_meaning_in_c(nb):
 
 def test_a_quiet_sweep_still_shows_its_failures(nb):
     cell = nb.ok("%%clkernel --global n --local [8, 10] --out c --expect c=a --quiet" + VADD)
-    assert "local=8 (wrong, and 1 more like it)" in cell.text
+    assert "1,000 of 1,000 elements of c differ" in cell.text
 
 
 def test_it_lives_with_pyopencl(nb):
