@@ -66,9 +66,11 @@ class Cell:
     html: str
 
 
+_MAIN = sys.modules["__main__"]
+
+
 class Notebook:
     def __init__(self):
-        self._main = sys.modules["__main__"]
         self.shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
         self.ok("%load_ext clexplore\nimport numpy as np")
 
@@ -107,7 +109,7 @@ class Notebook:
     def close(self):
         self.shell.reset()
         InteractiveShell.clear_instance()
-        sys.modules["__main__"] = self._main  # Or multiprocessing could not spawn.
+        sys.modules["__main__"] = _MAIN  # Or multiprocessing could not spawn.
 
 
 def eventually(condition, seconds=60):

@@ -144,6 +144,7 @@ class Deviation:
 def _are_same(got: Array, wanted: Array, precision: np.finfo[Any]) -> Array:
     """NaN for NaN, infinity for what overflows, and 0 for a denormal, which a device may flush."""
     same = (got == wanted.astype(precision.dtype)) | (np.isnan(got) & np.isnan(wanted))
-    if precision.bits == 32:
-        same |= (got == 0) & (np.abs(wanted) < precision.tiny)
+    if precision.bits <= 32:
+        # Most of half's denormals are too large to lose unnoticed.
+        same |= (got == 0) & (np.abs(wanted) < min(float(precision.tiny), 2.0**-19))
     return np.asarray(same)

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from clexplore.engine import runtimes
 from tests.explorer.driving import COUNT, HALVE, MOODY
 from tests.jupyterlab import jupyterlab
-from tests.support import VADD
+from tests.support import VADD, eventually
 
 expect.set_options(timeout=60_000)
 
@@ -411,7 +411,8 @@ def test_interrupt_stops_an_endless_loop_and_the_next_cell_works(lab):
     expect(lab.cell(3).locator(".jp-OutputArea")).to_have_text(
         re.compile(r"^\s*Interrupted\. The kernel was stopped")
     )
-    lab.run(4)
+    # For a moment after an error, Jupyter drops whatever cell it is sent.
+    eventually(lambda: lab.run(4) or lab.cell(4).locator(".clx-badge").count())
     expect(lab.cell(4).locator(".clx-badge")).to_contain_text("correct")
 
 

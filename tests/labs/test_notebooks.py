@@ -48,7 +48,7 @@ def check_outputs(notebook):
         if "void slope(" in cell.source and "--check" in cell.source:
             assert "Test `i + 1` itself" in text  # Its guard already has <, and not <=.
         if "void careless(" in cell.source:
-            (page,) = shown(cell, "text/html")
+            page = "".join(shown(cell, "text/html"))  # A slow step has left an empty one.
             assert "Roles in the race" in page and ">checked<" not in page
         if "no_store" in cell.source:
             assert "The optimiser removed" in text
