@@ -9,7 +9,7 @@ lab: $(VENV)/.lab runtime
 	sys.exit(start_jupyter(pathlib.Path('notebooks'), '00-tour.ipynb', sys.argv[1:]))" $(LAB_FLAGS)
 
 test: $(VENV)/.dev runtime
-	$(BIN)/python -m pytest -n auto --dist loadfile $(TEST_FLAGS)
+	$(BIN)/python -m pytest -n auto --dist loadfile --no-loadscope-reorder $(TEST_FLAGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """Fixtures over real runtimes. What is missing skips a test, except in CI, where it fails."""
 
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,6 +21,25 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# These files take longest, and one that began last would leave the other workers idle.
+_FIRST = ("test_notebooks", "test_browser", "test_mutations", "test_exercises", "test_check_suites")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since many tests wait for a browser, a time-out or a budget."""
+    return min(os.cpu_count() or 1, 8) + 1
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem not in _FIRST)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible():
+    """A shell starts its background jobs with Interrupt ignored."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -83,7 +83,7 @@ def record(path: Path, folder: Path = recorded.FOLDER) -> None:
     while sources and "beside(" not in sources[-1]:
         sources.pop()
     folder.mkdir(exist_ok=True)
-    shell = InteractiveShell.instance()
+    own_main, shell = sys.modules["__main__"], InteractiveShell.instance()
     try:
         for source in sources:
             if not _NOT_RECORDED.search(source):
@@ -92,6 +92,7 @@ def record(path: Path, folder: Path = recorded.FOLDER) -> None:
     finally:
         shell.reset()  # type: ignore[no-untyped-call]
         InteractiveShell.clear_instance()
+        sys.modules["__main__"] = own_main
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

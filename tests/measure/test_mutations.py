@@ -1,6 +1,7 @@
 """With no tolerance given, right kernels pass and small mistakes in them fail.
 
-Set CLEXPLORE_ALL_SIZES=1 for every size from 2^4 to 2^22, which takes many minutes.
+Set CLEXPLORE_ALL_SIZES=1 for every size from 2^4 to 2^22, and every type on every runtime, which
+takes many minutes.
 """
 
 import os
@@ -66,6 +67,8 @@ def test_right_kernels_pass_and_their_mutants_fail(device, dtype):
     bits = np.finfo(dtype).bits
     if bits == 64 and "cl_khr_fp64" not in device.extensions:
         pytest.skip("the device has no double")
+    if not ALL_SIZES and (device.family, bits) in (("pocl", 16), ("intel", 64)):
+        pytest.skip("the other CPU runtime takes this type; CLEXPLORE_ALL_SIZES=1 runs both")
     wrongly, counts = [], []
     cases = [case for case in CASES if bits > 16 or case.in_half]
     for case in cases:
