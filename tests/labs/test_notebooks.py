@@ -1,6 +1,7 @@
 """Every notebook runs from top to bottom, and what is shipped reads well without running."""
 
 import json
+import os
 import re
 
 import nbformat
@@ -13,6 +14,7 @@ from tests.support import ROOT
 
 NOTEBOOKS = shipped_notebooks()
 LABS = [path for path in NOTEBOOKS if re.match(r"0[1-9]|1\d", path.name)]
+ALWAYS_RUN = ("index", "00", "08", "10", "13", "14", "15")
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 
@@ -56,6 +58,8 @@ def check_outputs(notebook):
 
 @each_notebook
 def test_run_all_goes_through_and_every_stub_fails(path, cpu, simulator, monkeypatch):
+    if not (os.environ.get("CLEXPLORE_ALL_LABS") or path.stem.startswith(ALWAYS_RUN)):
+        pytest.skip("CLEXPLORE_ALL_LABS=1 runs every lab, which takes two minutes more")
     monkeypatch.setenv("CLEXPLORE_DEVICE", "cpu")
     monkeypatch.delenv("CLEXPLORE_REPLAY", raising=False)
     check_outputs(maintain.execute(path))
