@@ -29,7 +29,7 @@ from clexplore.model.types import Array, Opaque
 from clexplore.pipelines.arrays import DeviceArray, checked_dtype
 from clexplore.pipelines.launching import Launcher, kernel_within
 from clexplore.pipelines.recorder import Recorder
-from clexplore.pipelines.workspace import Workspace
+from clexplore.pipelines.workspace import Workspace, weightless_zeros
 from clexplore.planning.resolver import Configuration, Prepared, Resolver
 from clexplore.planning.scope import MISSING
 
@@ -260,8 +260,8 @@ class _Results:
             # Python's double is no more exact than the floats that it was computed from.
             used = (memory.data.dtype for memory in self._prepared.schedule.uses)
             precision = min(precision, *(d for d in used if d.kind == "f"), precision)
-        memory = Memory(np.broadcast_to(np.zeros((), precision), array.shape), is_zero=True)
-        before = np.broadcast_to(np.zeros((), array.dtype), array.shape)
+        memory = Memory(weightless_zeros(array.shape, precision), is_zero=True)
+        before = weightless_zeros(array.shape, array.dtype)
         # The poison may have come by way of a copy, a conversion or a get().
         if self._workspace.has_poison and array.dtype.kind in "iufcV":
             memory, before = replace(memory, is_unset=True), poison(array.shape, array.dtype)

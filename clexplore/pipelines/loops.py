@@ -19,6 +19,7 @@ from clexplore.model.schedule import Step, Write
 from clexplore.model.spelling import spell
 from clexplore.model.timing import Work
 from clexplore.pipelines.recorder import MOST_LAUNCHES, Recorder, too_many_steps
+from clexplore.pipelines.workspace import weightless_zeros
 from clexplore.planning.resolver import Configuration, Prepared
 from clexplore.planning.scope import MISSING
 
@@ -130,7 +131,7 @@ class Loop:
         held = self._refills.get(name)
         if held is None or _form(held) != _form(new):
             recorder.free([held] if held else [])
-            zeros = np.broadcast_to(np.zeros((), new.data.dtype), new.data.shape)
+            zeros = weightless_zeros(new.data.shape, new.data.dtype)
             held = self._refills[name] = replace(new, data=zeros, is_zero=True, is_unset=False)
         recorder.add(recorder.step(Write(held, np.array(new.data, order="C"))))
         return held

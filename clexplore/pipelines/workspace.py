@@ -120,7 +120,7 @@ class Workspace:
         if old not in self.recorder.used:
             return replace(new, is_zero=old.is_zero, is_unset=old.is_unset)
         self.recorder.free([old])
-        blank = replace(new, data=_zeros(new.data.shape, new.data.dtype), is_zero=True)
+        blank = replace(new, data=weightless_zeros(new.data.shape, new.data.dtype), is_zero=True)
         self.write(blank, new.data)
         return blank
 
@@ -146,7 +146,7 @@ class Workspace:
         if unset and self._is_poisoned:
             self.has_poison = True
             return Memory(poison(shape, dtype), is_unset=True)
-        return Memory(_zeros(shape, dtype), is_zero=True, is_unset=unset)
+        return Memory(weightless_zeros(shape, dtype), is_zero=True, is_unset=unset)
 
     def _scrub(self, spare: Memory) -> None:
         """It may hold the right answer of an earlier launch, which would pass for a later one's."""
@@ -189,7 +189,7 @@ class Workspace:
         self._held_bytes += nbytes
 
 
-def _zeros(shape: Shape, dtype: np.dtype[Any]) -> Array:
+def weightless_zeros(shape: Shape, dtype: np.dtype[Any]) -> Array:
     """The host holds one element for all, however many arrays a loop makes."""
     return np.broadcast_to(np.zeros((), dtype), shape)
 
