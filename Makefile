@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Containers often set this, and each of the tests' many processes would compile clexplore anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: lab test lint notebooks runtime
 
