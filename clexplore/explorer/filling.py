@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from clexplore.explorer.exploration import Exploration
+from clexplore.explorer.measurer import Measurer
 from clexplore.explorer.settings import Setting
 from clexplore.explorer.surveys import Spot, Survey
 from clexplore.measure.interleaving import Interleaving, Rival
@@ -30,8 +30,8 @@ _WITHIN_REACH = 1.6
 class Filler:
     """It can be cancelled between any two launches, and run again to go on from there."""
 
-    def __init__(self, exploration: Exploration, setting: Setting, budget_s: float) -> None:
-        self._exploration, self._setting = exploration, setting
+    def __init__(self, measurer: Measurer, setting: Setting, budget_s: float) -> None:
+        self._measurer, self._exploration, self._setting = measurer, measurer.exploration, setting
         self._budget_s, self._spent_s = budget_s, 0.0
         self._tried: set[Point] = set()
 
@@ -66,10 +66,10 @@ class Filler:
                 return
             setting = spot.setting or exploration.controls.reach(self._setting, spot.moves)
             point = exploration.controls.point(setting)
-            is_due = point not in self._tried and exploration.needs_look(setting, survey.has_rivals)
-            if is_due and not self._is_beside_a_slow_one(survey, spot):
+            is_due = self._measurer.needs_look(setting, survey.has_rivals)
+            if is_due and point not in self._tried and not self._is_beside_a_slow_one(survey, spot):
                 yield "filling in"
-                exploration.look(setting)
+                self._measurer.look(setting)
                 self._tried.add(point)
 
     def _is_beside_a_slow_one(self, survey: Survey, spot: Spot) -> bool:
@@ -104,7 +104,7 @@ class Filler:
         for point, rival in rivals.items():
             if rival.pairs and not rival.failed:
                 timing = summarize(rival.pairs, device, rival.stopped, plan.cold)
-                exploration.record_timing(replace(journal[point], timing=timing))
+                self._measurer.record_timing(replace(journal[point], timing=timing))
         # If one has failed meanwhile, this is not the chart's field, and the rest race again.
         tied = race.tied()
         exploration.rankings[entitled] = [point for point in rivals if rivals[point] in tied]
@@ -124,7 +124,7 @@ class Filler:
         for point in sorted(quickest, key=quickest.__getitem__):
             if quickest[point] > reach or not (setting := settings[point]):
                 continue
-            trial = exploration.look(setting, keep=kept)
+            trial = self._measurer.look(setting, keep=kept)
             if trial.status == "ok" and trial.data:
                 schedules[point] = schedule = trial.data.prepared.schedule
                 repeat = trial.data.configuration.scope.count("repeat")
@@ -136,11 +136,11 @@ class Filler:
         return schedules, repeat
 
     def _sample(self, point: Point, schedule: Schedule, count: int) -> list[tuple[int, int]]:
-        exploration = self._exploration
+        measurer, exploration = self._measurer, self._exploration
         try:
-            return exploration.evaluator.sample(schedule, count, exploration.plan.cold)
+            return measurer.evaluator.sample(schedule, count, exploration.plan.cold)
         except Error as error:
-            exploration.record_timing(replace(exploration.journal[point], error=error, timing=None))
+            measurer.record_timing(replace(exploration.journal[point], error=error, timing=None))
             return []
 
 

@@ -17,10 +17,19 @@ from clexplore.pipelines.recorder import Recorder
 from clexplore.views.blocks import Block, Gauges
 from clexplore.views.launch_pictures import limit_gauges
 
-MOST_FRAMES = 120
+_MOST_FRAMES = 120
 """Play shows no more, so that all of them can be kept."""
-_MOST_KEPT = 2 * MOST_FRAMES
+_MOST_KEPT = 2 * _MOST_FRAMES
 _MOST_UNASKED = 2
+# Play takes about this long, unless that would make its frames too quick or too slow to follow.
+_PLAY_S, _FRAME_S = 5.0, (0.05, 0.6)
+
+
+def playlist(count: int, here: int) -> tuple[list[int], float]:
+    """The steps after `here`, or all if that is the last; and the seconds that each is shown."""
+    steps = sorted({*range(0, count, -(-count // _MOST_FRAMES) or 1), count - 1} - {-1})
+    pause_s = min(max(_PLAY_S / max(len(steps), 1), _FRAME_S[0]), _FRAME_S[1])
+    return [step for step in steps if step > here] or steps, pause_s
 
 
 @dataclass(frozen=True)

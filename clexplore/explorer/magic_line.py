@@ -82,7 +82,6 @@ def _settled(exploration: Exploration) -> Plan:
     def word(axis: str, usual: Any) -> Any:
         return picked(axis, plan.word_choices[axis]) if axis in plan.word_choices else usual
 
-    own_shape = exploration.controls.sizes(setting).global_size[::-1]
     return replace(
         plan,
         file=str(plan.source.folder / plan.source.file)
@@ -96,10 +95,7 @@ def _settled(exploration: Exploration) -> Plan:
         pad=setting.pad,
         defines={name: picked(name, value) for name, value in plan.defines.items()},
         lets=_python_arguments(plan) | {n: picked(n, value) for n, value in plan.lets.items()},
-        # A narrower range must not shrink the outputs, whose shape the kernel may count on.
-        outs={n: s or own_shape for n, s in plan.outs.items()}
-        if exploration.coverage()
-        else plan.outs,
+        outs=exploration.controls.outs(setting),
         explore=False,
         at=exploration.step(exploration.point)
         if plan.inspect and not plan.has("watch")

@@ -8,6 +8,7 @@ from clexplore.evaluation.trial import Trial
 from clexplore.explorer.exploration import Baseline, Exploration, Sight, doubt, is_verifiable
 from clexplore.explorer.settings import Controls, Setting
 from clexplore.model import wording
+from clexplore.model.errors import Explanation
 from clexplore.model.point import NARROWED
 from clexplore.model.run import Run
 from clexplore.model.spelling import spell
@@ -33,10 +34,10 @@ def status_words(trial: Trial, sight: Sight) -> str:
     return "excluded" if sight.is_excluded else trial.status.replace("-", " ")
 
 
-def unknown(exploration: Exploration) -> Iterator[Block]:
+def unknown(exploration: Exploration, is_stopped: bool) -> Iterator[Block]:
     """While not even the sizes of the new choice are known."""
-    yield Header(exploration.kernel_name, "", "measuring")
-    yield Stats([_no_time(exploration, "measuring…")])
+    yield Header(exploration.kernel_name, "", "stopped" if is_stopped else "measuring")
+    yield Stats([_no_time(exploration, "not measured" if is_stopped else "measuring…")])
 
 
 def readout(exploration: Exploration, is_stopped: bool) -> Iterator[Block]:
@@ -191,12 +192,15 @@ def _messages(exploration: Exploration, trial: Trial, run: Run | None) -> Iterat
             yield Message("warn", f"This choice may be wrong: {doubt(trial)}.", remedy)
         excused = (v for v in trial.verifications if v.is_partial and v.only_unwritten)
         yield from (Message("note", each.message) for each in excused)
-        if not trial.check and exploration.controls.outruns_data(exploration.setting):
-            words = "This range goes past the cell's own, and not every array has grown with it."
-            yield Message("warn", words, "Press Check to see whether the kernel stays within them.")
         yield from check_view.conclusion(trial.check) if trial.check else ()
         yield from run_view.cautions(run)
-    if watch := exploration.watches.get(trial.point):
+    is_in_question = trial.status == "crashed" or (run and not trial.check)
+    if is_in_question and exploration.controls.outruns_data(exploration.setting):
+        words = "This range goes past the cell's own, and not every array has grown with it."
+        yield Message("warn", words, "Press Check to see whether the kernel stays within them.")
+    if isinstance(watch := exploration.watches.get(trial.point), Explanation):
+        yield failure_message("warn", "Not watched: ", watch)
+    elif watch:
         yield watch_view.section(watch)
 
 

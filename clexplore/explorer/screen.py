@@ -86,13 +86,15 @@ class Screen:
         for name in INSPECTIONS:
             self.panes[name].value = self._view(name, stamp, step, is_stopped)
 
-    def paint_unknown(self) -> None:
+    def paint_unknown(self, is_stopped: bool) -> None:
         """The controls have moved to where not even the sizes are known."""
-        self.readout.value = render.html(readout.unknown(self._exploration))
+        self.readout.value = render.html(readout.unknown(self._exploration, is_stopped))
+        if is_stopped:
+            self._drawn.clear()
         self.result.value, self.beside.value = self._stale("result"), self._stale("beside")
         self.panes["overview"].value = self._stale("charts") + self._stale("launch")
         for name in INSPECTIONS:
-            self.panes[name].value = _note("Working it out…")
+            self.panes[name].value = _note(_STOPPED if is_stopped else "Working it out…")
 
     def still(self) -> Iterator[Block]:
         exploration = self._exploration

@@ -77,7 +77,7 @@ class Controls:
         self.problem_names = set(space.problem_axes) & set(self.names)
         self.typed: dict[Key, frozenset[int]] = defaultdict(frozenset)
         """Sizes that were typed, which stay stops."""
-        self._resolver = resolver
+        self.resolver = resolver
         self._sizes: dict[tuple[Device, tuple[int, ...]], Sizes] = {}
         self._multiples: dict[Device, int] = {}
         self._points: dict[Setting, Point] = {}
@@ -125,8 +125,7 @@ class Controls:
         pads = setting.pad and any(n % m for n, m in zip(size, setting.local_size, strict=False))
         own = {"global": size, "local": setting.local_size, PADDED: pads, DEVICE: setting.device}
         # A larger range than the cell's own is held to the whole answer, as it would be in a cell.
-        is_smaller = size != sizes.global_size and all(map(int.__le__, size, sizes.global_size))
-        if is_smaller and not (sizes.global_choices or self._data_grows):
+        if self._keeps_own_data(setting) and not self.outruns_data(setting):
             own |= {"global": sizes.global_size, NARROWED: size}
         return Point(self.named(setting.picks) | own)
 
@@ -140,6 +139,19 @@ class Controls:
         pairs = zip(self.names, setting.picks, strict=True)
         picks = tuple(pick for name, pick in pairs if name in self.problem_names)
         return picks, None if is_own else setting.global_size
+
+    def outs(self, setting: Setting) -> Mapping[str, Any]:
+        """Another range over the same data leaves a bare `--out` the shape that the cell gives."""
+        if not self._keeps_own_data(setting):
+            return self.plan.outs
+        shape = self.sizes(setting).global_size[::-1]
+        return {name: shape if given is None else given for name, given in self.plan.outs.items()}
+
+    def _keeps_own_data(self, setting: Setting) -> bool:
+        """Whether the range is not the cell's own, though the data is."""
+        sizes = self.sizes(setting)
+        is_own = setting.global_size == sizes.global_size or sizes.global_choices
+        return not (is_own or self._data_grows)
 
     def outruns_data(self, setting: Setting) -> bool:
         """Only a size that was typed can."""
@@ -224,18 +236,18 @@ class Controls:
             global_choices = self._listed(named, "global")
             first = {"global": global_choices[0]} if global_choices else {}
             local_choices = self._listed(named | first, "local")
-            point = first_point(self._resolver, named, sizes_only=True)
-            own = self._resolver.at(point)
+            point = first_point(self.resolver, named, sizes_only=True)
+            own = self.resolver.at(point)
             size, local = own.global_size(), own.local_size() or ()
             if self._fits(size) and self._fits(local):
                 sizes = Sizes(size, local, global_choices, local_choices)
             elif min(size + local) > 0:
                 sizes = Sizes(*self._fallback)
             if device not in self._multiples:
-                on_device = first_point(self._resolver, point | {DEVICE: device})
-                multiple = self._resolver.at(on_device).signature().preferred_multiple
+                on_device = first_point(self.resolver, point | {DEVICE: device})
+                multiple = self.resolver.at(on_device).signature().preferred_multiple
         if sizes is None:
-            failing = first_point(self._resolver, named | {DEVICE: device})
+            failing = first_point(self.resolver, named | {DEVICE: device})
             sizes = Sizes(*self._fallback, failing=failing)
         self._multiples.setdefault(device, max(multiple, 1))
         self._sizes[device, unsized.picks] = sizes
@@ -244,7 +256,7 @@ class Controls:
         return len(shape) == len(self._fallback[0]) and all(n > 0 for n in shape)
 
     def _listed(self, choice: dict[str, Any], axis: str) -> list[Shape]:
-        configuration = self._resolver.at(choice)
+        configuration = self.resolver.at(choice)
         try:
             (configuration.global_size if axis == "global" else configuration.given_local_size)()
         except Undecided as undecided:

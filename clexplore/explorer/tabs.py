@@ -16,8 +16,7 @@ Subject = tuple[Point, int | None]
 
 
 class Views:
-    def __init__(self, evaluator: Evaluator) -> None:
-        self._evaluator = evaluator
+    def __init__(self) -> None:
         self._run: Run | None = None
         self._blocks: dict[Subject, dict[str, list[Block]]] = {}
 
@@ -28,11 +27,13 @@ class Views:
         for name, blocks in list(self._blocks.get(subject, {}).items()):
             yield Section(name.capitalize(), blocks)
 
-    def work_out(self, subject: Subject, name: str, result: Callable[[], Run]) -> None:
+    def work_out(
+        self, subject: Subject, name: str, evaluator: Evaluator, result: Callable[[], Run]
+    ) -> None:
         if subject not in self._blocks:
             self._run, self._blocks = None, {subject: {}}
         try:
-            self._run = self._evaluator.inspect(self._run or result(), [name], subject[1])
+            self._run = evaluator.inspect(self._run or result(), [name], subject[1])
         except Error as error:
             self._blocks[subject][name] = [failure_message("bad", "", error.explanation)]
             return

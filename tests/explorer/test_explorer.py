@@ -59,7 +59,7 @@ def test_the_range_grows_where_the_data_does(opened):
         "kernel void k(global int *x) { x[get_global_id(0)] = 1; }", {}, 64, 8, out="x"
     )
     assert "work-items 1,024" in move(explorer, explorer.inputs.global_sliders[0], 1024)
-    assert explorer.exploration.data.outputs["x"].sum() == 1024
+    assert explorer.measurer.data.outputs["x"].sum() == 1024
 
 
 def test_an_illegal_choice_is_explained_and_the_switch_mends_it(vadd):
@@ -187,7 +187,7 @@ def test_a_choice_that_is_wrong_on_a_later_visit_is_wrong(opened):
     explorer = opened(source, {}, [2], [2, 1, 4], out="x", expect=expect, repeat=2)
     press(explorer, "fill")
     move(explorer, explorer.inputs.local_sliders[0], 2)
-    explorer.exploration.look(explorer.exploration.setting)
+    explorer.measurer.look(explorer.exploration.setting)
     right["x"] = 2
     assert "2 of 2 elements of x differ" in move(explorer, explorer.inputs.local_sliders[0], 1)
 
@@ -218,7 +218,7 @@ def test_data_that_holds_itself_is_copied(opened):
 
 
 def test_the_stops_have_every_divisor_and_the_preferred_multiples(vadd):
-    multiple = vadd.exploration.data.prepared.launch.signature.preferred_multiple
+    multiple = vadd.measurer.data.prepared.launch.signature.preferred_multiple
     local = set(stops(vadd.inputs.local_sliders[0]))
     assert {n for n in range(1, 1001) if 1000 % n == 0} <= local
     assert set(range(multiple, min(32 * multiple, 1000), multiple)) <= local
@@ -245,6 +245,14 @@ def test_a_typed_range_that_is_larger_is_not_excused(opened):
     explorer = opened(ONES, {"x": np.zeros(32, np.int32)}, 8, 8, expect={"x": np.arange(32) < 8})
     assert "goes past" not in words(explorer.readout)
     assert re.search("wrong result.* goes past the cell's own", enter(explorer, "global-0", "16"))
+
+
+def test_a_typed_range_that_is_larger_runs_over_the_same_data(vadd, notebook):
+    readout = enter(vadd, "global-0", "2000")
+    assert re.search("✓ correct.* work-items 2,000 .* goes past the cell's own", readout)
+    notebook.set(a=A, b=A)
+    notebook.ok(pasted(vadd) + VADD)
+    assert "--global 2000" in pasted(vadd) and notebook["c"].shape == (1000,)
 
 
 def test_floats_and_names_are_controls_and_the_output_follows(notebook, from_cell):
@@ -320,6 +328,7 @@ def test_an_output_keeps_its_size_where_the_kernel_has_its_width_written_in(open
     explorer = opened(source, {}, (4, 4), (2, 2), out="x")
     assert stops(explorer.inputs.global_sliders[0]) == [2, 4]
     assert "covers 50" in move(explorer, explorer.inputs.global_sliders[0], 2)
+    assert re.search("crashed.* goes past the cell's own", enter(explorer, "global-1", "6"))
 
 
 def test_a_time_out_on_the_simulator_is_put_down_to_its_slowness(opened, simulator):
@@ -378,7 +387,7 @@ def test_what_a_smaller_range_cannot_verify_neither_wins_nor_is_pinned(opened):
 def test_the_baseline_has_the_time_of_its_own_point(vadd):
     press(vadd, "pin")
     trial = vadd.exploration.trial
-    vadd.exploration.record_timing(replace(trial, timing=replace(trial.timing, median_ns=777_000)))
+    vadd.measurer.record_timing(replace(trial, timing=replace(trial.timing, median_ns=777_000)))
     assert re.search(r"77\d ns there", move(vadd, vadd.inputs.global_sliders[0], 256))
 
 

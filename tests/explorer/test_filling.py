@@ -133,7 +133,7 @@ def test_a_later_time_that_beats_the_winners_takes_the_star_away_until_they_meet
     assert "★" in words(explorer.panes["overview"])
     trial = explorer.exploration.trial
     lucky = replace(trial.timing, median_ns=1, samples_ns=(1,) * 6)
-    explorer.exploration.record_timing(replace(trial, timing=lucky))
+    explorer.measurer.record_timing(replace(trial, timing=lucky))
     explorer.enter({})
     assert "fastest" not in words(explorer.readout) + words(explorer.panes["overview"])
     press(explorer, "fill")

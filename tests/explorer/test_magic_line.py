@@ -14,8 +14,8 @@ kernel void k(global long *x, int n) {
 
 
 def assert_pastes_back(notebook, explorer):
-    explorer.exploration.look(explorer.exploration.setting)
-    data = explorer.exploration.data
+    explorer.measurer.look(explorer.exploration.setting)
+    data = explorer.measurer.data
     notebook.ok(pasted(explorer) + " --as again" + SOURCE)
     again, launch = notebook["again"], data.prepared.launch
     assert again.ok and again.ndrange == launch.ndrange

@@ -4,7 +4,7 @@ import html
 import random
 import re
 
-from tests.explorer.driving import plain, settled, stops
+from tests.explorer.driving import ONES, enter, plain, press, settled, stops, words
 
 SOURCE = """
 kernel void k(global int *x, int add) {
@@ -32,23 +32,21 @@ def assert_not_stale(explorer):
         panels = [(name, *panel) for name, each in widgets.items() for panel in own_panels(each)]
         size, local, add, device = size.value, local.value, int(labels[2]), inputs.device.value
         if not any(name == "readout" for name, *_ in panels):
-            assert (
-                "measuring" in explorer.readout.value and "launches" not in explorer.readout.value
-            )
+            assert re.search("kernel time – (measuring…|not measured)$", words(explorer.readout))
     groups = -(-size // local)
-    for name, own_stamp, words in panels:
+    for name, own_stamp, text in panels:
         assert own_stamp.lower() == "".join(stamp.split()).lower()
         if name == "readout":
-            assert f"work-items {size} " in words and f"group size {local} " in words
-            assert device.label in words
-            assert ("simulation time" in words) <= device.is_simulator
-            assert ("launches" in words) <= (not device.is_simulator)
+            assert f"work-items {size} " in text and f"group size {local} " in text
+            assert device.label in text
+            assert ("simulation time" in text) <= device.is_simulator
+            assert ("launches" in text) <= (not device.is_simulator)
         elif name == "result":
-            assert words.endswith(f"value {' '.join([str(1000 * local + add)] * size)}")
-        elif name == "overview" and "Each box is a group" in words:
-            assert re.search(rf"\b{groups} groups? of {local} work-items", words)
-            assert f"Work-group size {local} of" in words
-        elif name == "timeline" and (count := re.search(r"(\d+) work-groups? in", words)):
+            assert text.endswith(f"value {' '.join([str(1000 * local + add)] * size)}")
+        elif name == "overview" and "Each box is a group" in text:
+            assert re.search(rf"\b{groups} groups? of {local} work-items", text)
+            assert f"Work-group size {local} of" in text
+        elif name == "timeline" and (count := re.search(r"(\d+) work-groups? in", text)):
             assert int(count[1]) == groups
     return len(panels)
 
@@ -84,3 +82,37 @@ def test_random_moves_devices_pins_tabs_and_cancels(opened, cpu, simulator):
     explorer.tabs.selected_index = 1
     assert "measuring" not in settled(explorer) and seen > 200
     assert assert_not_stale(explorer) == 6
+
+
+def test_work_that_fails_says_why_and_nothing_waits_for_it(opened, monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("out of luck")
+
+    options = {"defines": {"W": [1, 2]}, "out": "x", "synchronous": False, "budget": 1e-9}
+    explorer = opened(ONES, {}, [8], 2, repeat=2, **options)
+    press(explorer, "pin")
+    for failing, texts, tab in (
+        ("evaluation.compare._likenesses", {"local-0": "4"}, 0),
+        ("evaluation.evaluator.Evaluator.evaluate", {"local-0": "8"}, 0),
+        ("explorer.overview.charts", {"local-0": "2"}, 0),
+        ("explorer.settings.first_point", {"pick-W": "2"}, 0),
+        ("evaluation.evaluator.Evaluator.inspect", {"pick-W": "1"}, 1),
+    ):
+        with monkeypatch.context() as patch:
+            patch.setattr(f"clexplore.{failing}", fail)
+            explorer.enter(texts)
+            explorer.tabs.selected_index = tab
+            assert explorer.wait(60)
+            shown = explorer.readout, explorer.status, explorer.tabs.children[tab]
+            assert not re.search("measuring|Working it out", " ".join(map(words, shown))), failing
+            assert "out of luck" in words(explorer.notice), failing
+    explorer.tabs.selected_index = 0
+    assert "launches" in settled(explorer) and not explorer.notice.value
+
+
+def test_a_range_without_the_watched_work_item_is_measured_all_the_same(opened):
+    explorer = opened(ONES, {}, [8, 4], [2], out="x", watch=6, repeat=2)
+    press(explorer, "pin")
+    readout = enter(explorer, "global-0", "4")
+    assert "Not watched" in readout and "the problems differ" in readout
+    assert "Not watched" not in enter(explorer, "global-0", "8")
