@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from clexplore.analysis import causes, faults
-from clexplore.analysis.causes import hazards
+from clexplore.analysis.causes import dimensions, hazards
 from clexplore.analysis.causes.experiments import Experiments, Outcome
 from clexplore.engine import lasting
 from clexplore.engine.building import compile_program
@@ -94,14 +94,13 @@ class _Search:
         failures = [each for each in self._trial.verifications if not each.passed]
         wrong = {each.subject for each in failures} & data.outputs.keys()
         for (name, _), right in zip(self._plan.expected, data.right_values, strict=True):
-            for telltale in (causes.too_narrow, causes.transposed) if name in wrong else ():
+            for telltale in (causes.too_narrow, dimensions.transposed) if name in wrong else ():
                 if found := telltale(name, data.outputs[name], right):
                     return causes.Diagnosis((found,))
         if self._has_fixed_steps():
             check = self._replay(budget_s)
             return causes.Diagnosis((), check, "" if check and check.found_fault else _FIXED_STEPS)
-        is_idle = all(each.only_unwritten for each in failures)
-        return causes.of_wrong_result(schedule, data.outputs, experiments, self._replay, is_idle)
+        return causes.of_wrong_result(schedule, data.outputs, experiments, self._replay, failures)
 
     def _has_fixed_steps(self) -> bool:
         """A mended kernel might have led to other steps, or to other values from Python."""

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 
-from clexplore.analysis.causes import doubts, reading
+from clexplore.analysis.causes import mends, reading, roundings
+from clexplore.analysis.causes.values import Arithmetic, kernels_of
 from clexplore.binding.numbers import Misfit
 from clexplore.binding.packing import components
 from clexplore.binding.poison import alike, marker
-from clexplore.engine import programs
+from clexplore.engine.building import compile_program
 from clexplore.engine.session import DeviceSession
 from clexplore.measure.rounding import Evidence
 from clexplore.model.errors import Error
@@ -43,7 +44,10 @@ class Reruns:
             partial(self._scaled, name),
             partial(self._nudged, name),
             partial(self._exact, name),
-            lambda: max(map(doubts.coarse_rounding, self._schedule.kernels)),
+            lambda: roundings.first_to_whole(self._kernels),
+            lambda: roundings.first_through_half(self._kernels),
+            partial(self._unrounded, name),
+            any(map(arithmetic.may_round, texts)),
             has_nothing_to_scale=not inputs,
         )
 
@@ -59,6 +63,10 @@ class Reruns:
         }
         after = self._output(name, self._schedule, marked)
         return None if after is None else (after, alike(after, bound.read(marked[memory].data)))
+
+    @cached_property
+    def _kernels(self) -> list[Arithmetic]:
+        return kernels_of(self._schedule)
 
     def _memory(self, name: str) -> Memory:
         memory = self._bound[name].argument
@@ -89,31 +97,37 @@ class Reruns:
         is_all = not any(_floats(memory.data) for memory in self._inputs())
         nudged_program = cache(lambda p: arithmetic.with_nudged_constants(p, in_double, is_all))
         steps = {}
-        try:
-            for step in self._schedule.distinct:
-                if isinstance(launch := step.action, Launch):
-                    program = nudged_program(launch.program)
-                    arguments = tuple(map(_nudged_argument, launch.arguments))
-                    if (program, arguments) != (launch.program, launch.arguments):
-                        programs.build(launch.device, program)
-                        other = replace(launch, program=program, arguments=arguments)
-                        steps[step] = replace(step, action=other)
-        except Error:
-            return None
+        for step in self._schedule.distinct:
+            if isinstance(launch := step.action, Launch):
+                program = nudged_program(launch.program)
+                arguments = tuple(map(_nudged_argument, launch.arguments))
+                if (program, arguments) != (launch.program, launch.arguments):
+                    other = replace(launch, program=program, arguments=arguments)
+                    steps[step] = replace(step, action=other)
         in_order = tuple(steps.get(step, step) for step in self._schedule.steps)
-        return self._output(name, replace(self._schedule, steps=in_order), {}) if steps else None
+        return self._rebuilt(name, replace(self._schedule, steps=in_order)) if steps else None
 
     def _exact(self, name: str) -> tuple[Array, Evidence] | None:
         schedule = reading.with_programs(self._schedule, cache(arithmetic.with_exact_functions))
-        try:
-            for launch in schedule.kernels:
-                programs.build(launch.device, launch.program)
-        except Error:
-            return None
-        if (output := self._output(name, schedule, {})) is None:
+        if (output := self._rebuilt(name, schedule)) is None:
             return None
         reruns = Reruns(replace(self._prepared, schedule=schedule), self._new_session)
         return output, replace(reruns.evidence(name), approximation="")
+
+    def _unrounded(self, name: str) -> tuple[Array | None, str]:
+        strays = [mend for kernel in self._kernels for mend in roundings.stray_roundings(kernel)]
+        if not strays:
+            return None, ""
+        place = reading.place(next(iter(strays[0].finding.excerpts), None))
+        return self._rebuilt(name, mends.mended(self._schedule, strays)), place
+
+    def _rebuilt(self, name: str, schedule: Schedule) -> Array | None:
+        try:
+            for launch in schedule.kernels:
+                compile_program(launch.device, launch.program)
+        except Error:
+            return None
+        return self._output(name, schedule, {})
 
     def _output(self, name: str, schedule: Schedule, others: dict[Memory, Memory]) -> Array | None:
         if not self._prepared.fits_other_data or self._end(name) not in schedule.uses:

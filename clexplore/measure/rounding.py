@@ -49,7 +49,13 @@ class Evidence:
     exact: Callable[[], "tuple[Array, Evidence] | None"] = lambda: None
     """The output of a build with exact functions, and what is known of that build."""
     coarse_rounding: Callable[[], str] = lambda: ""
-    """A place where it rounds to a whole number or to half, which a rerun takes for noise."""
+    """A place where it rounds to a whole number, which a rerun takes for noise."""
+    through_half: Callable[[], str] = lambda: ""
+    """A place where it rounds a value to half, and uses that."""
+    unrounded: Callable[[], tuple[Array | None, str]] = lambda: (None, "")
+    """The output of a build less the roundings that may be stray, and the place of one."""
+    may_round: bool = False
+    """Its text suggests such places. Looking for them takes longer."""
     has_nothing_to_scale: bool = False
 
     def seen_through(self, part: Callable[[Array], Array]) -> "Evidence":
@@ -62,9 +68,14 @@ class Evidence:
             found = self.exact()
             return found and (part(found[0]), found[1].seen_through(part))
 
+        def unrounded() -> tuple[Array | None, str]:
+            output, place = self.unrounded()
+            return seen(output), place
+
         return replace(
             self,
             exact=exact,
+            unrounded=unrounded,
             scaled=lambda factor: seen(self.scaled(factor)),
             nudged=lambda: seen(self.nudged()),
         )
@@ -80,6 +91,34 @@ class Ruling:
 
 
 def rule(deviation: Deviation, evidence: Evidence, row_length: int) -> Ruling:
+    ruling = _as_noise(deviation, evidence, row_length)
+    if len(ruling.wrong) or not len(deviation.suspects):
+        return ruling
+    if evidence.may_round or ruling.is_unsure or _is_whole(deviation.got[deviation.sample]):
+        return _coarser_than_its_type(deviation, evidence) or ruling
+    return ruling
+
+
+def _coarser_than_its_type(deviation: Deviation, evidence: Evidence) -> Ruling | None:
+    """A stray rounding leaves errors that look like any noise, and that reruns move as far."""
+    suspects, nothing = deviation.suspects, deviation.suspects[:0]
+    output, place = evidence.unrounded()
+    doubt = Ruling(nothing, f"That may come from {place}, which rounds to a whole number.", True)
+    if output is not None:
+        errors, wanted = deviation.at(suspects)
+        if np.median(np.abs((output[suspects] - wanted) / errors)) < 1 / 4:
+            # A few errors may shrink by chance.
+            if len(suspects) < 8 and not _is_whole(deviation.got):
+                return doubt
+            return Ruling(suspects, f"Most of that comes from a whole number made on {place}.")
+    elif place:
+        return doubt
+    if deviation.precision.bits > 16 and (place := evidence.through_half()):
+        return Ruling(nothing, f"That may come from {place}, which rounds to half.", True)
+    return None
+
+
+def _as_noise(deviation: Deviation, evidence: Evidence, row_length: int) -> Ruling:
     suspects, nothing = deviation.suspects, deviation.suspects[:0]
     if not deviation.absolute:
         return Ruling(suspects)
@@ -174,28 +213,16 @@ def _excused(deviation: Deviation, evidence: Evidence, errors: Array, wanted: Ar
         again = evidence.scaled(1)
         if again is not None and not np.array_equal(again, deviation.got, equal_nan=True):
             return Ruling(suspects, "A second launch gave other values, which points to a race.")
-    if deviation.precision.bits > 16:
-        has_lost_fractions = _has_lost_fractions(deviation)
-        is_coarse = has_lost_fractions or share > _COARSE_EPS * deviation.eps
-        if is_coarse and (place := evidence.coarse_rounding()):
-            if has_lost_fractions:
-                reason = f"All are whole numbers, unlike the right values: see {place}."
-                return Ruling(suspects, reason)
-            reason = f"That may come from {place}, which rounds to a whole number or to half."
-            return Ruling(suspects[:0], reason, is_unsure=True)
+    is_coarse = deviation.precision.bits > 16 and share > _COARSE_EPS * deviation.eps
+    if is_coarse and (place := evidence.coarse_rounding()):
+        reason = f"That may come from {place}, which rounds to a whole number."
+        return Ruling(suspects[:0], reason, is_unsure=True)
     if share > _UNSURE[deviation.precision.bits]:
         reason = (
             "This kernel's rounding moves it as much, so a mistake of that size would not show."
         )
         return Ruling(suspects[:0], reason, is_unsure=True)
     return Ruling(suspects[:0], "This kernel's rounding was measured, and moves it as much.")
-
-
-def _has_lost_fractions(deviation: Deviation) -> bool:
-    """Whether the output is all whole, though its type could hold the right values' fractions."""
-    errors, wanted = np.abs(deviation.at(deviation.suspects))
-    is_lost = (errors >= 1 / 8) & (wanted % 1 > 0) & (wanted * deviation.eps < 1 / 32)
-    return bool(is_lost.any()) and _is_whole(deviation.got)
 
 
 def _is_whole(array: Array) -> bool:

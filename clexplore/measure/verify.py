@@ -7,21 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from clexplore.binding.numbers import Misfit, without_objects
-from clexplore.binding.packing import components, to_array
+from clexplore.binding.numbers import without_objects
+from clexplore.binding.packing import components
 from clexplore.binding.poison import alike
 from clexplore.measure.deviation import CHUNK, FEW_ULPS, Deviation, ulp
+from clexplore.measure.differences import beyond_numbers, coarse, first_few, region, unchanged_text
+from clexplore.measure.expected import fitted
 from clexplore.measure.rounding import Evidence, rule
 from clexplore.model import wording
-from clexplore.model.errors import OptionError
 from clexplore.model.findings import Difference, LargestError, Verification
 from clexplore.model.spelling import spell
 from clexplore.model.types import Array
 
 # Where only atol is given.
 _USUAL_RTOL = {2: 1e-2, 4: 1e-5, 8: 1e-12}
-_DIFFERENCES_SHOWN = 5
-_MAP_CELLS = (32, 128)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +50,7 @@ def verify(
     If the output `is_read` too, those may only have been written back, as by `+= 0`.
     """
     got, before = without_objects(got), without_objects(before).reshape(got.shape)
-    wanted = _fitted(name, expected, got)
+    wanted = fitted(name, expected, got)
     found = _compared(got, wanted, device_dtype, rtol, atol, evidence or Evidence())
     unwritten = unwritten and cache(unwritten)
     if rtol is None and atol is None and found.largest and _is_same(got, before):
@@ -80,22 +79,22 @@ def verify(
     wrong, got, wanted, before = np.atleast_1d(found.wrong, got, wanted, before)
     count = int(np.count_nonzero(wrong))
     differences = tuple(
-        Difference(index, text(got[index]), text(wanted[index])) for index in _first_few(wrong)
+        Difference(index, text(got[index]), text(wanted[index])) for index in first_few(wrong)
     )
     # NaN is a common poison, and is not equal to itself.
     same = (got == before) | ((got != got) & (before != before))
     only_unwritten = bool((same | ~wrong).all())
     message = (
         f"{count:,} of {wording.count(got.size, 'element')} of {name} "
-        f"{'differs' if count == 1 else 'differ'}{_region(name, wrong, count)}."
+        f"{'differs' if count == 1 else 'differ'}{region(name, wrong, count)}."
     )
     message = f"the one element of {name} is wrong." if got.size == 1 else message
     if only_unwritten:
         never = unwritten() if unwritten else None
         left = None if never is None else int(np.count_nonzero(never & wrong))
         only_unwritten = left in (None, count)
-        message += _unchanged_text(count, left, differences[0].got, is_read)
-    elif beyond := _beyond_numbers(got[wrong], wanted[wrong]):
+        message += unchanged_text(count, left, differences[0].got, is_read)
+    elif beyond := beyond_numbers(got[wrong], wanted[wrong]):
         message += beyond
     elif found.largest:
         message += _nearness(found)
@@ -106,7 +105,7 @@ def verify(
         count,
         wrong.shape,
         differences,
-        _coarse(wrong),
+        coarse(wrong),
         only_unwritten,
         largest=found.largest,
     )
@@ -127,11 +126,11 @@ def verify_written(
         return None
     message = (
         f"{count:,} of {wording.count(got.size, 'element')} of {name} "
-        f"{'was' if count == 1 else 'were'} {deed}{_region(name, wrong, count)}."
+        f"{'was' if count == 1 else 'were'} {deed}{region(name, wrong, count)}."
     )
-    shown = tuple(Difference(index, str(got[index]), "a value") for index in _first_few(wrong))
+    shown = tuple(Difference(index, str(got[index]), "a value") for index in first_few(wrong))
     return Verification(
-        name, False, message, count, wrong.shape, shown, _coarse(wrong), wrong is unwritten
+        name, False, message, count, wrong.shape, shown, coarse(wrong), wrong is unwritten
     )
 
 
@@ -255,23 +254,6 @@ def _is_same(first: Array, second: Array) -> bool:
     return all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
 
 
-def _first_few(wrong: Array) -> list[tuple[int, ...]]:
-    first = int(np.argmax(wrong))
-    flat = np.flatnonzero(wrong.reshape(-1)[first:][: 2**20])[:_DIFFERENCES_SHOWN] + first
-    return [tuple(map(int, np.unravel_index(index, wrong.shape))) for index in flat]
-
-
-def _unchanged_text(count: int, unwritten: int | None, value: str, is_read: bool) -> str:
-    if unwritten is None:
-        return " The kernel left " + ("it as it was." if count == 1 else "them as they were.")
-    if unwritten == count:
-        or_back = ", or wrote back what it read" if is_read else ""
-        return f" The kernel never wrote {'it' if count == 1 else 'them'}{or_back}."
-    if not unwritten:
-        return f" The kernel did write there, but it wrote {value}."
-    return f" The kernel never wrote {unwritten:,} of them, and wrote {value} to the rest."
-
-
 def _typical(values: Array) -> float:
     """Sums that cancel carry errors of their terms' size, so atol follows the values' size.
 
@@ -285,87 +267,6 @@ def _typical(values: Array) -> float:
     return min(float(np.median(distinct)), 10 * float(distinct[len(distinct) // 20]))
 
 
-def _fitted(name: str, expected: Any, got: Array) -> Array:
-    option = spell("expect", name=name)
-    if got.dtype.hasobject:
-        raise OptionError(
-            f"{option}: {name} is not one array of numbers.",
-            "Return a dict, and give each of its keys a right value.",
-        )
-    try:
-        wanted = to_array(expected)
-        if (numbers := without_objects(wanted)).dtype.kind != "U":
-            wanted = numbers
-    except Misfit as misfit:
-        raise OptionError(f"{option}: {misfit}") from None
-    if wanted.dtype.kind == "c" and got.dtype.kind != "c" and got.size == 2 * wanted.size:
-        wanted = components(wanted)
-    if wanted.dtype.kind == "S" and got.dtype.kind in "iu":
-        wanted = np.frombuffer(wanted.tobytes(), np.uint8).astype(got.dtype)
-    elif got.dtype.kind == "S" and wanted.dtype.kind in "iuS":
-        codes = wanted if wanted.dtype.kind == "S" else wanted.astype(np.uint8)
-        wanted = np.frombuffer(codes.tobytes(), "S1")
-    if got.dtype.names and wanted.dtype.names:
-        for field in set(wanted.dtype.names) - set(got.dtype.names):
-            near = wording.did_you_mean(field, got.dtype.names)
-            raise OptionError(f"{option} has a field {field}, but {name} has not.{near}")
-    elif not {got.dtype.kind, wanted.dtype.kind} <= set("biufc") and wanted.dtype != got.dtype:
-        raise OptionError(f"{option} is {wanted.dtype}, but {name} is {got.dtype}.")
-    if wanted.size == got.size and 1 in (np.squeeze(got).ndim, np.squeeze(wanted).ndim):
-        return wanted.reshape(got.shape)
-    try:
-        return np.broadcast_to(wanted, got.shape)
-    except ValueError:
-        swapped = []
-        if wanted.shape == got.shape[::-1]:
-            swapped.append(
-                "The dimensions look swapped: dimension 0 of the global size runs along a row, "
-                f"so for this shape write {spell('global_size', got.shape)}."
-            )
-        raise OptionError(
-            f"{option} has shape {wanted.shape}, but {name} has shape {got.shape}.",
-            f"To choose the output's shape, write {spell('outs', wanted.shape, name)}. "
-            "By default it is the global size reversed.",
-            *swapped,
-        ) from None
-
-
-def _region(name: str, wrong: Array, count: int) -> str:
-    """The smallest block that holds all the wrong elements."""
-    if count == wrong.size:
-        return ""
-    slices, volume = [], 1
-    for axis in range(wrong.ndim):
-        along = np.asarray(wrong.any(axis=tuple(set(range(wrong.ndim)) - {axis})))
-        first, end = int(np.argmax(along)), len(along) - int(np.argmax(along[::-1]))
-        volume *= end - first
-        whole = (first, end) == (0, len(along)) and wrong.ndim > 1
-        slices.append(str(first) if end - first == 1 else ":" if whole else f"{first}:{end}")
-    block = f"{name}[{', '.join(slices)}]"
-    if volume == count:
-        return f": {block}" if count == 1 else f": all of {block}"
-    if wrong.ndim == 1 and count == 2:
-        return f": {wording.listing(f'{name}[{index}]' for index in np.flatnonzero(wrong))}"
-    if wrong.ndim == 1 and 2 < count < 2**22:
-        steps = np.unique(np.diff(np.flatnonzero(wrong)))
-        if len(steps) == 1:
-            return f": all of {block[:-1]}:{steps[0]}]"
-    return f", scattered within {block}"
-
-
-def _beyond_numbers(got: Array, wanted: Array) -> str:
-    """What the size of an error cannot tell of the wrong elements."""
-    if got.dtype.kind in "iu" and wanted.dtype.kind == "f" and (wanted != np.rint(wanted)).any():
-        return f" The right values are not all whole numbers, and {got.dtype} holds no others."
-    if got.dtype.kind not in "fc":
-        return ""
-    counts = {"NaN": int(np.isnan(got).sum()), "infinite": int(np.isinf(got).sum())}
-    if got.size == 1:
-        return "".join(f" It is {what}." for what, count in counts.items() if count)
-    parts = [f"{n:,} {'is' if n == 1 else 'are'} {what}" for what, n in counts.items() if n]
-    return f" Of those, {wording.listing(parts)}." if parts else ""
-
-
 def _nearness(found: _Outcome) -> str:
     assert found.largest
     text = f" The largest error is {found.largest.of_each}. {found.reason}".rstrip()
@@ -375,16 +276,3 @@ def _nearness(found: _Outcome) -> str:
         tolerance = "equal" if found.tolerance == "exactly" else found.tolerance
         return f"{text} That is not {tolerance}; if it is rounding, raise {spell('rtol')}."
     return text
-
-
-def _coarse(wrong: Array) -> Array:
-    """The wrong fraction in each cell of a small grid over the first two axes."""
-    grid = wrong.reshape(1, -1) if wrong.ndim == 1 else wrong.reshape(*wrong.shape[:2], -1).any(-1)
-    cells = _MAP_CELLS if wrong.ndim == 1 else (48, 48)
-    edges = [
-        np.linspace(0, length, min(length, most) + 1).astype(int)
-        for length, most in zip(grid.shape, cells, strict=True)
-    ]
-    sums = np.add.reduceat(grid, edges[1][:-1], axis=1, dtype=np.int64)
-    sums = np.add.reduceat(sums, edges[0][:-1], axis=0)
-    return np.asarray(sums / np.outer(*map(np.diff, edges)), np.float32)

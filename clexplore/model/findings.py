@@ -19,6 +19,7 @@ FAULT_KINDS = frozenset(
         "swapped-dimensions",
         "integer-division",
         "overflow",
+        "not-finite",
         "approximation",
         "fast-math",
         "unrepeatable",

@@ -20,6 +20,11 @@ _CONSTANT = re.compile(
     r"(?<![\w.])(?:(?P<digits>(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)[fF]?"
     r"|M_(?:PI|E|LN|LOG|SQRT|[12]_)\w*)(?![\w.])"
 )
+_INTEGER = r"(?:u?(?:char|short|int|long)|unsigned)"
+_ROUNDING = re.compile(
+    r"\b(?:round|rint|floor|ceil|trunc|convert_\w+|half\d*|vstorea?_half\w*)\b"
+    rf"|\(\s*{_INTEGER}\s*\)(?!\s*get_)|\b{_INTEGER}\s+\w+\s*=[^;]*(?:\d[.e]|\.\d)"
+)
 _DEFINED = re.compile(r"#\s*(?:define|undef|ifn?def|if\b.*defined\W*)\s*$")
 
 
@@ -30,6 +35,11 @@ def has_loops(program: Program) -> bool:
 
 def has_atomics(program: Program) -> bool:
     return bool(re.search(r"\batom(?:ic)?_", without_comments(program.text)))
+
+
+def may_round(program: Program) -> bool:
+    """Whether its words suggest that it rounds to whole numbers or to half."""
+    return bool(_ROUNDING.search(" ".join([without_comments(program.text), *program.options])))
 
 
 def approximation(program: Program) -> str:

@@ -3,35 +3,32 @@
 A cause is named only if a variant without it, such as a mended source, gives the right answer.
 """
 
-import itertools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from clexplore.analysis import faults
-from clexplore.analysis.causes import mends, reading, stack
+from clexplore.analysis.causes import infinities, mends, precision, reading, stack
+from clexplore.analysis.causes.dimensions import swapped
+from clexplore.analysis.causes.divisions import divisions
 from clexplore.analysis.causes.doubts import uses_groups
 from clexplore.analysis.causes.experiments import Experiments, Replay
-from clexplore.analysis.causes.mends import Arithmetic, Mend
+from clexplore.analysis.causes.mends import Mend
 from clexplore.analysis.causes.opinions import FAST_MATH, Opinions
-from clexplore.measure.verify import mismatches
+from clexplore.analysis.causes.overflows import overflows
+from clexplore.analysis.causes.roundings import stray_roundings
+from clexplore.analysis.causes.values import kernels_of
 from clexplore.model import wording
 from clexplore.model.check import Check
-from clexplore.model.errors import Error
-from clexplore.model.findings import Finding
-from clexplore.model.launch import Launch
-from clexplore.model.legality import check_launch
-from clexplore.model.ndrange import NDRange, Shape
+from clexplore.model.findings import Finding, Verification
 from clexplore.model.schedule import Schedule
 from clexplore.model.spelling import spell
 from clexplore.model.types import Array
 
 _MOST_BUILDS = 6
 """For each kind of mend."""
-_SWAPPED = "with the dimensions swapped"
 _UNFUSED = "#pragma OPENCL FP_CONTRACT OFF"
 _UNREACHED = "the global size, the index and the tests around the write"
 _SHARE_KEPT_FROM_THE_REPLAY = 0.6
@@ -68,7 +65,7 @@ def of_crash(
             if experiments.run(smaller).has_run:
                 return Diagnosis((demand.finding(size),))
             demand = demand if uses_groups(launch) else None
-    swap = tuple(_swapped(schedule, experiments, is_verified))
+    swap = tuple(swapped(schedule, experiments, is_verified))
     check = experiments.replay(replay)
     if demand and not swap and not (check and check.found_fault):
         return Diagnosis((demand.finding(None),))
@@ -94,26 +91,6 @@ def too_narrow(name: str, got: Array, right: object) -> Finding | None:
     return Finding("overflow", None, message, f"Give {name} a wider type, and compute in that.")
 
 
-def transposed(name: str, got: Array, right: object) -> Finding | None:
-    """An output that holds the right values, column by column."""
-    if not isinstance(right, np.ndarray) or right.ndim != 2 or min(right.shape) < 2:
-        return None
-    if right.size != got.size or not {got.dtype.kind, right.dtype.kind} <= set("iuf"):
-        return None
-    as_given, turned = got.reshape(right.shape), got.reshape(right.shape[::-1]).T
-    is_wrong, is_still_wrong = (
-        mismatches(each, right, got.dtype)[0] is not None for each in (as_given, turned)
-    )
-    if not is_wrong or is_still_wrong:
-        return None
-    return Finding(
-        "swapped-dimensions",
-        None,
-        f"The dimensions look swapped: {name} holds the right values, transposed.",
-        "NumPy keeps each row together, so the index of an element is row * width + column.",
-    )
-
-
 def of_faults(
     schedule: Schedule, experiments: Experiments, check: Check | None, is_verified: bool
 ) -> Diagnosis:
@@ -125,7 +102,7 @@ def of_faults(
 
     if not check or all(each.kind != "out-of-bounds" for each in check.findings):
         return Diagnosis()
-    return Diagnosis(tuple(_swapped(schedule, experiments, is_verified, is_safe)))
+    return Diagnosis(tuple(swapped(schedule, experiments, is_verified, is_safe)))
 
 
 def of_wrong_result(
@@ -133,19 +110,20 @@ def of_wrong_result(
     outputs: Mapping[str, Array],
     experiments: Experiments,
     replay: Replay,
-    only_unwritten: bool = False,
+    failures: Sequence[Verification] = (),
 ) -> Diagnosis:
-    """`only_unwritten` says that every wrong element is still as it was before."""
     again = experiments.run(schedule)
     is_repeatable = not again.has_run or _are_equal(outputs, again.outputs)
-    swap = () if again.is_right else tuple(_swapped(schedule, experiments, True))
+    swap = () if again.is_right else tuple(swapped(schedule, experiments, True))
     if swap:
         return Diagnosis(swap)
     check = experiments.replay(replay, _SHARE_KEPT_FROM_THE_REPLAY * experiments.left_s)
     if check and check.found_fault:
         return Diagnosis(check=check)
     # With a result that is sometimes right, a right variant would prove nothing.
-    found = () if again.is_right else _rebuilt(schedule, outputs, check, experiments, is_repeatable)
+    found: tuple[Finding, ...] = ()
+    if not again.is_right:
+        found = _rebuilt(schedule, outputs, failures, check, experiments, is_repeatable)
     if not found and not is_repeatable:
         message = "A second launch on the same inputs gave other outputs."
         remedy = (
@@ -153,6 +131,7 @@ def of_wrong_result(
             f"{spell('check')} finds the first two."
         )
         found = (Finding("unrepeatable", None, message, remedy),)
+    only_unwritten = bool(failures) and all(each.only_unwritten for each in failures)
     return Diagnosis(found, check, "" if found else _in_vain(experiments, only_unwritten))
 
 
@@ -183,90 +162,34 @@ def _in_vain(experiments: Experiments, only_unwritten: bool) -> str:
     return note
 
 
-def _swapped(
-    schedule: Schedule,
-    experiments: Experiments,
-    is_verified: bool,
-    is_safe: Callable[[Schedule], bool] = lambda _: True,
-) -> Iterator[Finding]:
-    ranges = dict.fromkeys(launch.ndrange for launch in schedule.launches)
-    for ndrange in itertools.islice((each for each in ranges if each.dimensions > 1), 3):
-        given = [each for each in schedule.launches if each.ndrange == ndrange]
-        shapes = {memory.data.shape for launch in given for memory in launch.memories()}
-        # With nothing to verify, not crashing is evidence only if an array has this very shape.
-        if not is_verified and ndrange.requested_size not in shapes:
-            continue
-        for other in _reordered(ndrange, given[0]):
-            variant = reading.with_launches(schedule, partial(_moved, ndrange, other))
-            if is_safe(variant) and experiments.confirm(variant, _SWAPPED).is_right:
-                yield _swap_finding(ndrange, other, is_verified)
-                return
-
-
-def _moved(old: NDRange, new: NDRange, launch: Launch) -> Launch:
-    return replace(launch, ndrange=new) if launch.ndrange == old else launch
-
-
-def _reordered(ndrange: NDRange, launch: Launch) -> Iterator[NDRange]:
-    """The legal ranges with the same sizes in another order, the reverse first."""
-    seen = {ndrange}
-    for order in reversed(list(itertools.permutations(range(ndrange.dimensions)))):
-
-        def ordered(sizes: Shape, order: Shape = order) -> Shape:
-            return tuple(sizes[d] for d in order)
-
-        local, size = ndrange.local_size, ordered(ndrange.requested_size)
-        for group in (local, local and ordered(local)):
-            other = NDRange.of(size, group, ordered(ndrange.offset), bool(ndrange.padding))
-            if other in seen or size == ndrange.requested_size:
-                continue
-            seen.add(other)
-            try:
-                check_launch(replace(launch, ndrange=other))
-            except Error:
-                continue
-            yield other
-
-
-def _swap_finding(given: NDRange, right: NDRange, is_verified: bool) -> Finding:
-    options = [spell("global_size", right.requested_size)]
-    if right.local_size != given.local_size:
-        options.append(spell("local_size", right.local_size))
-    effect = "the result is right" if is_verified else "it runs without a fault"
-    return Finding(
-        "swapped-dimensions",
-        None,
-        f"The dimensions look swapped: with {wording.listing(options)}, {effect}.",
-        "The first size is the range of get_global_id(0), which usually counts columns. "
-        "NumPy's shapes give the rows first.",
-    )
-
-
 def _rebuilt(
     schedule: Schedule,
     outputs: Mapping[str, Array],
+    failures: Sequence[Verification],
     check: Check | None,
     experiments: Experiments,
     is_repeatable: bool,
 ) -> tuple[Finding, ...]:
     if found := _fast_math(schedule, experiments):
         return (found,)
-    has_double = "cl_khr_fp64" in schedule.device.extensions
-    units = [(each.program, reading.typed(each)) for each in schedule.kernels]
-    kernels = [Arithmetic(program, unit, has_double) for program, unit in units if unit]
-    if len(kernels) < len(units):
+    kernels = kernels_of(schedule)
+    if len(kernels) < len(schedule.kernels):
         experiments.unanswered.append("with mended arithmetic, as the source could not be read")
     for label, find in (
-        ("with real divisions", Arithmetic.divisions),
-        ("in 64-bit integers", Arithmetic.overflows),
-        ("with exact functions", Arithmetic.approximations),
-        ("with doubles in place of floats", Arithmetic.single_precisions),
+        ("with real divisions", divisions),
+        ("in 64-bit integers", overflows),
+        ("without rounding to whole numbers", stray_roundings),
+        ("with exact functions", precision.approximations),
+        ("with doubles in place of floats", precision.single_precisions),
     ):
         candidates = list(dict.fromkeys(mend for kernel in kernels for mend in find(kernel)))
         if needed := _needed(schedule, candidates, experiments, label):
             return (mends.finding(needed),)
+    lost = infinities.lost_elements(failures, outputs) if is_repeatable else []
+    if found := infinities.origin(schedule, kernels, outputs, lost, experiments):
+        return (found,)
     opinion = Opinions(schedule, outputs, check, experiments).finding(kernels, is_repeatable)
-    if opinion and any(kernel.may_fuse() for kernel in kernels):
+    if opinion and any(map(precision.may_fuse, kernels)):
         return (_fusion(schedule, experiments) or opinion,)
     return (opinion,) if opinion else ()
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from tree_sitter import Node
 
 from clexplore.analysis.causes import reading
+from clexplore.analysis.causes.values import conversions
 from clexplore.model.launch import Launch
 from clexplore.source.cleaning import without_comments
 from clexplore.source.instrumenting.expressions import Typed
@@ -18,7 +19,6 @@ _INEXACT = re.compile(
     r"|rootn|r?sqrt|cbrt|hypot|erfc?|[lt]gamma|mad|mix|dot|cross|length|distance|normalize"
     r"|smoothstep|degrees|radians|read_image[fh]"
 )
-_COARSE = re.compile(r"round|rint|floor|ceil|trunc|vstorea?_half\w*|convert_(half|\w+_sat)\w*")
 _DEVICE_SPECIFIC = re.compile(r"\w*sub_group\w*|m(ul|ad)24")
 _OF_THE_COMPILER = re.compile(r"\b__(?:OPTIMIZE|NO_INLINE|clang|VERSION|DATE|TIME)\w*")
 _KERNEL_HEAD = re.compile(r"\b(?:__)?kernel\b[^{;#]*")
@@ -55,15 +55,6 @@ def uses_groups(launch: Launch) -> bool:
     return any(map(_OF_GROUPS.fullmatch, outline(launch.program).words(launch.signature.name)))
 
 
-def coarse_rounding(launch: Launch) -> str:
-    """The first place where it rounds a real number to a whole one or to half; or nothing."""
-    if unit := reading.typed(launch):
-        for node in reading.nodes(unit):
-            if _COARSE.fullmatch(callee(node)) or ("real", "integer") in _conversions(unit, node):
-                return reading.place(reading.excerpt(unit, node))
-    return ""
-
-
 def _doubt(unit: Typed, node: Node) -> str:
     name, kind = "" if unit.called(node) else callee(node), unit.type(node)
     is_macro = node.type == "identifier" and not unit.variable(node)
@@ -85,29 +76,11 @@ def _doubt(unit: Typed, node: Node) -> str:
         kept = unit.type(node.named_children[-1])
         if kept.target and kept.target.space in ("", "private"):
             return "keeps a pointer to private memory, which may outlive what it points to"
-    for source, target in _conversions(unit, node):
-        if source == "real" and target == "integer":
+    for source, target in conversions(unit, node):
+        if (source.kind, target.kind) == ("real", "integer") and "_sat" not in name:
             return "converts a real number to an integer, which is undefined out of range"
     if node.type == "cast_expression" and kind.target:
         pointee = unit.type(child(node, "value")).target
         if pointee is None or pointee.name != kind.target.name:
             return "reads memory as another type, which an optimiser may assume never happens"
     return ""
-
-
-def _conversions(unit: Typed, node: Node) -> Iterator[tuple[str, str]]:
-    """From which kind of value to which."""
-    for variable in unit.declared(node):
-        if variable.initial_value:
-            yield unit.type(variable.initial_value).kind, variable.type.kind
-    if node.type in ("cast_expression", "assignment_expression"):
-        yield unit.type(node.named_children[-1]).kind, unit.type(node).kind
-    if node.type == "call_expression":
-        given = [unit.type(each).kind for each in child(node, "arguments").named_children]
-        if callee(node).startswith("convert_") and "_sat" not in callee(node):
-            yield given[0], unit.type(node).kind
-        for function in unit.called(node):
-            yield from zip(given, (each.type.kind for each in function.parameters), strict=True)
-    for function in unit.functions if node.type == "return_statement" else ():
-        if node.named_children and node in function.nodes:
-            yield unit.type(node.named_children[0]).kind, unit.results[function.name].kind

@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from clexplore.analysis import simulator
-from clexplore.analysis.causes import mends, reading
+from clexplore.analysis.causes import mends, overflows, reading
 from clexplore.analysis.causes.doubts import doubts
 from clexplore.analysis.causes.experiments import Experiments, Outcome
+from clexplore.analysis.causes.values import Arithmetic
 from clexplore.engine import discovery, programs
 from clexplore.model.check import Check
 from clexplore.model.errors import Error
@@ -65,7 +66,7 @@ class Opinions:
         self._is_covered = bool(check and groups == {check.total_groups})
         self._is_clean = bool(check and not check.faults and self._is_covered)
 
-    def finding(self, arithmetic: list[mends.Arithmetic], is_repeatable: bool) -> Finding | None:
+    def finding(self, arithmetic: list[Arithmetic], is_repeatable: bool) -> Finding | None:
         for label, move in self._witnesses():
             variant = move(self._schedule)
             if variant is None:
@@ -104,13 +105,13 @@ class Opinions:
         if not self._is_clean:
             yield _UNCHECKED
 
-    def _overflow(self, arithmetic: list[mends.Arithmetic], move: _Move) -> str:
-        watched = [mend for each in arithmetic for mend in each.witnesses()]
+    def _overflow(self, arithmetic: list[Arithmetic], move: _Move) -> str:
+        watched = [mend for each in arithmetic for mend in overflows.witnesses(each)]
         if not watched:
             return ""
-        variant = move(mends.mended(self._schedule, watched, mends.WITNESS))
+        variant = move(mends.mended(self._schedule, watched, overflows.WITNESS))
         outcome = self._experiments.run(variant) if variant else Outcome()
-        if seen := mends.OVERFLOW_SEEN.search(outcome.printed):
+        if seen := overflows.OVERFLOW_SEEN.search(outcome.printed):
             where = reading.place(watched[0].program.excerpt(int(seen[1])))
             return f"an int overflows on {where}, which an optimiser may assume never happens"
         return "" if outcome.is_right else "signed overflow, which is undefined, was not ruled out"
