@@ -67,7 +67,8 @@ def climb(x, turns):
 PROGRAM = """
 import pyopencl as cl
 context = cl.create_some_context(interactive=False)
-own = cl.Program(context, "#define STEP 1\\n" + BUMP).build().bump
+# New to the driver's cache, so that its compiler is loaded before the memory is first read.
+own = cl.Program(context, f"#define STEP 1 + 0 * {random.randrange(10**9)}\\n" + BUMP).build().bump
 def program(size):
     queue, data = cl.CommandQueue(context), np.zeros(size, np.int32)
     buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, data.nbytes)
