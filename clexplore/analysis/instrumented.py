@@ -14,14 +14,16 @@ from clexplore.engine.session import DeviceSession
 from clexplore.measure.verify import mismatches
 from clexplore.model.device import Device
 from clexplore.model.errors import BuildError
-from clexplore.model.launch import Argument, Launch, LocalMemory, Memory, Value
+from clexplore.model.launch import Argument, Launch, LocalMemory, Memory, Sampler, Value
 from clexplore.model.ndrange import NDRange, Shape
 from clexplore.model.program import Program
 from clexplore.model.signature import Parameter
 from clexplore.model.types import Array
+from clexplore.source.instrumenting.copying import Site
 from clexplore.source.instrumenting.expressions import Typed
 from clexplore.source.instrumenting.flow import Flow
-from clexplore.source.instrumenting.functions import Rewriter, Site
+from clexplore.source.instrumenting.functions import Rewriter
+from clexplore.source.instrumenting.images import Sampling
 from clexplore.source.instrumenting.unit import Unsupported, callee
 
 # The copy may round differently, since a compiler fuses operations only within one expression.
@@ -101,7 +103,7 @@ class Copy:
             raise Unsupported(f"code whose copy does not build ({error.gist})") from None
         groups = launch.ndrange.num_groups or ()
         self._axis = max((d for d, count in enumerate(groups) if count > 1), default=0)
-        self._names = [re.split(r"\W", each)[-1] for each in rewriter.all_parameters]
+        self._names = [re.split(r"\W", each)[-1] for each in rewriter.parameters]
 
     @property
     def gaps(self) -> list[Site]:
@@ -124,12 +126,13 @@ class Copy:
         size, width = list(plain.ndrange.global_size), (plain.ndrange.local_size or ())[axis]
         piece = {"axis": axis, "skipped": rows.start, "width": width, "whole_size": size[axis]}
         size[axis] = min(rows.stop * width, size[axis]) - rows.start * width
-        pairs = zip(self.rewriter.unit.kernel.parameters, plain.arguments, strict=True)
-        given = {
-            **given,
-            **piece,
-            **{f"bytes_{p.name}": bytes_of(argument) for p, argument in pairs},
-        }
+        given = {**given, **piece}
+        for own, argument in zip(
+            self.rewriter.unit.kernel.parameters, plain.arguments, strict=True
+        ):
+            given[f"bytes_{own.name}"] = bytes_of(argument)
+            if isinstance(argument, Sampler):
+                given[f"sampling_{own.name}"] = Sampling.of(argument)
         arguments = [
             Value(np.array(each, np.int64)) if isinstance(each, int) else each
             for each in map(given.__getitem__, self._names)

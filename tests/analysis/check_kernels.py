@@ -353,117 +353,6 @@ FAULTY = {
     },
 }
 
-C3 = {"build": "-cl-std=CL3.0"}
-SUB_GROUP_FENCE = "sub_group_barrier(CLK_LOCAL_MEM_FENCE);"
-IN_FOURS = (
-    "__attribute__((intel_reqd_sub_group_size(4)))\n"
-    "__kernel void k(__global int *ints) {\n"
-    "__local int t[16]; int i = get_global_id(0), l = get_local_id(0);\n"
-)
-
-TWO_COPIES = """__local float t[2][16];
-event_t e[2];
-for (int j = 0; j < 2; j++) e[j] = async_work_group_copy(t[j], a + 16 * j, 16, 0);
-"""
-
-EASILY_MISSED = {
-    "a string's length": (
-        "out-of-bounds",
-        Case('out[i] = "0123456789abcdef"[l] + "ab"[l % «4¦3»]; //!', "an index of 3"),
-    ),
-    "a constant divisor": (
-        "division-by-zero",
-        Case("const int z = «0¦2»;\nout[i] = 10 / z; //!", "`z`"),
-    ),
-    "a stale maximum that is kept": (
-        "data-race",
-        Case("int top = ints[0]; //!\nif (i > top) atomic_max(ints, i);\n«out[i] = top;¦»"),
-    ),
-    "unset, and stored on the way": (
-        "uninitialized",
-        Case("__local int x[16], y[16]; «¦x[l] = 1;»\ny[l] = ints[i] = x[l]; //!"),
-    ),
-    "unset, and an index on the way": (
-        "uninitialized",
-        Case("__local int x[16], y[16]; «¦x[l] = 1;»\ny[l] = ints[x[l] & 1]; //!"),
-    ),
-    "the wrong event": (
-        "data-race",
-        Case(
-            f"{TWO_COPIES}wait_group_events(1, e + «0¦1»);\nout[i] = t[1][l]; //!\n"
-            "wait_group_events(1, e + «1¦0»);"
-        ),
-    ),
-    "one event of two": (
-        "barrier-divergence",
-        Case(f"{TWO_COPIES}wait_group_events(«1¦2», e); return; //!", "ends before"),
-    ),
-}
-"""Only the checker on the device is asked about these."""
-
-BEYOND_THE_SIMULATOR = {
-    "within a sub-group": (
-        "data-race",
-        Case(
-            f"{IN_FOURS}t[l] = i; {SUB_GROUP_FENCE}\nint x = t[l ^ 1]; //!\n«¦{SUB_GROUP_FENCE}»\n"
-            "t[l] = x; ints[i] = sub_group_reduce_add(x);\n}",
-            options=C3,
-        ),
-    ),
-    "between sub-groups": (
-        "data-race",
-        Case(f"{IN_FOURS}t[l] = i; {SUB_GROUP_FENCE}\nints[i] = t[l ^ «4¦2»]; //!\n}}", options=C3),
-    ),
-    "part of a sub-group": (
-        "barrier-divergence",
-        Case(
-            f"{IN_FOURS}if (l < «6¦8») {SUB_GROUP_FENCE} //!\n}}",
-            "only a part of a sub-group",
-            options=C3,
-        ),
-    ),
-    "work-group function": (
-        "barrier-divergence",
-        Case("if («l¦g» < 3)\n ints[i] = work_group_scan_inclusive_add(l); //!", options=C3),
-    ),
-    "C11 atomic": (
-        "data-race",
-        Case(
-            "atomic_fetch_add((__global atomic_int *)ints, 1);\nout[i] = ints[«0¦1»]; //!",
-            options=C3,
-        ),
-    ),
-    "half": (
-        "out-of-bounds",
-        Case(
-            "__global half *h = (__global half *)out;\nh[i + «65¦64»] = 2.5h * (half)a[i]; //!",
-            "`out[64]`",
-            "#pragma OPENCL EXTENSION cl_khr_fp16 : enable",
-        ),
-    ),
-    "a sampler that does not clamp": (
-        "out-of-bounds",
-        Case(
-            """__kernel void k(read_only image2d_t source, __global float *out) {
-            int i = get_global_id(0);
-            out[i] = read_imagef(source, S, (int2)(i % «9¦8», 0)).x; //!
-            }""",
-            "reads a pixel outside `source`",
-            "__constant sampler_t S = CLK_ADDRESS_NONE | CLK_FILTER_NEAREST;",
-            IMAGES,
-        ),
-    ),
-    "generic pointer": (
-        "out-of-bounds",
-        Case(
-            "__local float t[16]; float own;\nput(out + i); put(&own); put(t + l «+ 1¦»);",
-            "writes `t[16]`",
-            "void put(float *p) {\n *p = 1; //!\n}",
-            options=C3,
-        ),
-    ),
-}
-
 VALID = {
     "swizzles": Case("float4 v = vload4(i / 4, a).wzyx;\nv.xy = v.zw;\nout[i] = dot(v, v);"),
     "vector in parts": Case(
@@ -633,6 +522,39 @@ VALID = {
         if (n > 3) out[i] = turned(t[1], t[0][l]);""",
         helpers="float turned(__local float *t, float x) {\n"
         f"t[get_local_id(0)] = x; {FENCE} return t[15 - get_local_id(0)]; }}",
+    ),
+    "buffers that change places": Case(
+        f"""__local float t[16], u[16];
+        __local float *pair[2] = {{t, u}};
+        pair[0][l] = a[i]; {FENCE}
+        for (int s = 1; s < 16; s *= 2) {{
+            pair[1][l] = pair[0][l] + (l >= s ? pair[0][l - s] : 0); {FENCE}
+            exchange(pair, pair + 1);
+        }}
+        out[i] = pair[0][l];""",
+        helpers="void exchange(__local float **p, __local float **q) {\n"
+        "__local float *kept = *p; *p = *q; *q = kept; }",
+    ),
+    "a range in a struct": Case(
+        "Range r; r.next = a - 1; r.end = a + n - 1; r.sum = out + i; *r.sum = 0;\n"
+        "while (r.next != r.end) take(&r);",
+        helpers="typedef struct { __global const float *next, *end; __global float *sum; } Range;\n"
+        "void take(Range *r) { *r->sum += *++r->next; }",
+    ),
+    "a pointer shared by a group": Case(
+        f"__global float *__local row;\nif (l == 0) row = out + 16 * g;\n{FENCE}\nrow[l] = 1;"
+    ),
+    "a return in every branch": Case(
+        "ints[i] = pick(l) + choose(l);",
+        helpers="int pick(int x) { if (x) return 1; else return 2; }\n"
+        "int choose(int x) { switch (x) { case 0: return 3; default: return 4; } }",
+    ),
+    "one colour from many": Case(
+        """__kernel void k(read_only image2d_t source, sampler_t s, write_only image2d_t target) {
+        int i = get_global_id(0);
+        write_imagef(target, (int2)(i % 8, 0), read_imagef(source, s, (int2)(i % 8, -1)));
+        }""",
+        args=IMAGES,
     ),
     "OpenCL C 2.0": Case(
         "out[get_global_linear_id()] = first(a);",

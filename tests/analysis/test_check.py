@@ -7,7 +7,8 @@ import clexplore
 from clexplore import Kernel, KernelFault, OptionError
 from clexplore.analysis import faults
 from clexplore.analysis.faults import on_device, passes
-from tests.analysis.check_kernels import C3, DIVERGENCE, FENCE, UNINITIALIZED, Case, launch_of
+from tests.analysis.check_kernels import DIVERGENCE, FENCE, UNINITIALIZED, Case, launch_of
+from tests.analysis.device_kernels import C3
 from tests.analysis.inspection.kernels import matmul
 from tests.support import VADD, device_of
 

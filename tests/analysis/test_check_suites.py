@@ -9,13 +9,8 @@ import pytest
 from clexplore.analysis import faults
 from clexplore.views import check as view
 from clexplore.views import render
-from tests.analysis.check_kernels import (
-    BEYOND_THE_SIMULATOR,
-    EASILY_MISSED,
-    FAULTY,
-    UNSET_LOCAL,
-    VALID,
-)
+from tests.analysis.check_kernels import FAULTY, UNSET_LOCAL, VALID
+from tests.analysis.device_kernels import BEYOND_THE_SIMULATOR, EASILY_MISSED
 from tests.support import device_of
 
 # Each of these ends long before the budget does.

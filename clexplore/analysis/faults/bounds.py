@@ -9,6 +9,7 @@ from clexplore.analysis.faults.sightings import Sighting, clusters
 from clexplore.model import wording
 from clexplore.model.check import Fault
 from clexplore.model.launch import Memory
+from clexplore.source.instrumenting.guards import FARTHEST_BYTES
 
 _OTHERS_NAMED = 4
 _FAR = 1000
@@ -67,6 +68,8 @@ def _describe(locator: Locator, sighting: Sighting) -> tuple[str, str]:
     if sighting.kind == "index":
         return _bad_index(sighting, verb)
     offset, size = sighting.offset, target.element_bytes
+    if abs(offset) >= FARTHEST_BYTES // 2:
+        return f"{verb} `{sighting.text}`", f", whose index is vastly outside {target.label}"
     if not target.name or not size or (target.rank and not target.extents):
         side = "before the start" if offset < 0 else "past the end"
         return f"{verb} {side} of {target.label}", ""
@@ -117,6 +120,8 @@ def _remedy(locator: Locator, sighting: Sighting) -> str:
         return "Test the coordinates against get_image_width and get_image_height; x comes first."
     if sighting.kind == "null":
         return "Give the parameter an array, or test the pointer before it is used."
+    if abs(sighting.offset) >= FARTHEST_BYTES // 2:
+        return "Look for a 64-bit index that overflows, or an unsigned one that goes below 0."
     if sighting.offset < 0:
         return "At an edge, a neighbour does not exist: test the index, or clamp it with max(i, 0)."
     size = 1 if sighting.kind == "index" else target.element_bytes or 1

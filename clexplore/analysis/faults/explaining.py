@@ -27,14 +27,18 @@ def spoils(sighting: Sighting) -> bool:
 def explained(
     locator: Locator, sightings: Sequence[Sighting], arrivals: synchronisation.Arrivals
 ) -> Iterator[Fault]:
-    strays = [sighting for sighting in sightings if sighting.kind in STRAYS]
-    # What a work-item does with a value from outside an array is no bug of its own.
+    # What a work-item does with a result that was never returned is no bug of its own.
+    unanswered = {sighting.who for sighting in sightings if sighting.kind == "unreturned"}
+    strays = [s for s in sightings if s.kind in STRAYS]
+    # Nor is what it does with a value from outside an array.
     misled: set[object] = set()
     sound = []
     for sighting in sightings:
         if sighting.kind in STRAYS and not sighting.actor.writes:
             misled.add(sighting.who)
-        elif misled.isdisjoint(actor.who for actor in sighting.actors):
+        elif misled.isdisjoint(actor.who for actor in sighting.actors) and (
+            sighting.kind == "unreturned" or unanswered.isdisjoint(a.who for a in sighting.actors)
+        ):
             sound.append(sighting)
 
     def of(*kinds: str) -> list[Sighting]:
@@ -43,6 +47,7 @@ def explained(
     split = {sighting.who.group for sighting in of(*_DIVERGENCES)}
     races = [s for s in of("race") if s.is_between_groups or s.who.group not in split]
     yield from bounds.outside(locator, strays)
+    yield from unset.results(locator, of("unreturned"))
     yield from bounds.misaligned(locator, of("misaligned"))
     yield from synchronisation.divergence(locator, of(*_DIVERGENCES), arrivals)
     yield from synchronisation.races(locator, races)

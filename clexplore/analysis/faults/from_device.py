@@ -12,7 +12,7 @@ from clexplore.analysis.instrumented import group_shape, ids_of
 from clexplore.model.ndrange import Shape
 from clexplore.model.types import Array
 from clexplore.source.instrumenting import shadows
-from clexplore.source.instrumenting.functions import Site
+from clexplore.source.instrumenting.copying import Site
 from clexplore.source.instrumenting.guards import RECORD_WORDS, Guarded, Header, Kind
 from clexplore.source.names import Variable
 
@@ -27,6 +27,12 @@ class Log:
         self._arrivals: dict[Shape, dict[Who, tuple[Site, Site]]] = {}
         self._sightings: dict[Sighting, tuple[int, int]] = {}
         self._crowds: dict[tuple[int, int], int] = {}
+        self.doubts: dict[Site, None] = {}
+        """Where the copy met something that it could not check."""
+
+    def read_doubts(self, counts: Array) -> None:
+        marks = counts[len(Header) + 2 * Kind.DOUBT :: 2 * len(Kind)]
+        self.doubts |= {self._rewriter.sites[number]: None for number in marks.nonzero()[0]}
 
     def read(self, counts: Array, log: Array) -> None:
         """May be called again, as the log grows or for another launch."""
@@ -66,7 +72,7 @@ class Log:
 
     def _order(self, pair: tuple[Sighting, tuple[int, int]]) -> tuple[object, ...]:
         sighting, (site, kind) = pair
-        return kind > Kind.IMAGE, sighting.actor.line, sighting.who.order, site
+        return kind > Kind.PIXEL, sighting.actor.line, sighting.who.order, site
 
     def arrivals(self, group: Shape) -> dict[int, Counter[Shape]]:
         found: dict[int, Counter[Shape]] = {}
@@ -100,7 +106,7 @@ class Log:
         if variable is None:
             return Target("", site.space or "some")
         unit = self._rewriter.unit
-        if variable in unit.kernel.parameters and variable.type.target:
+        if variable in unit.kernel.parameters and (variable.type.target or site.space == "image"):
             return self._locator.argument(variable.name) or Target(variable.name, site.space)
         return declared(variable, unit.line(variable.node), nbytes)
 
@@ -117,8 +123,11 @@ class Log:
                 return replace(seen, kind="index", size=extent)
             case Kind.MISALIGNED:
                 return replace(seen, kind="misaligned")
-            case Kind.IMAGE:
-                return replace(seen, kind="image", target=Target(site.text, "global"))
+            case Kind.PIXEL:
+                return replace(seen, kind="image")
+            case Kind.UNRETURNED:
+                end = _actor(self._rewriter.sites[seen.size], seen.who)
+                return Sighting("unreturned", (seen.actor, end), text=site.text)
             case Kind.DIVISION:
                 return Sighting("division", seen.actors, text=f"{site.kind} {site.text}")
             case Kind.UNSET:

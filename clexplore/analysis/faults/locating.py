@@ -10,9 +10,10 @@ from clexplore.analysis.instrumented import bytes_of
 from clexplore.model import wording
 from clexplore.model.check import Fault, Role
 from clexplore.model.findings import Finding
-from clexplore.model.launch import Launch
+from clexplore.model.launch import Launch, Memory
 from clexplore.model.program import Excerpt, Program
 from clexplore.model.types import built_in_type
+from clexplore.source.instrumenting.images import PIXEL_BYTES
 from clexplore.source.names import Variable
 from clexplore.source.places import Places
 
@@ -90,6 +91,8 @@ class Locator:
 
     def argument(self, name: str) -> Target | None:
         for parameter, argument in self.launch.pairs():
+            if parameter.name == name and isinstance(argument, Memory) and argument.image:
+                return Target(name, "image", PIXEL_BYTES, argument.image.size)
             if parameter.name == name and parameter.type and parameter.is_pointer:
                 size = parameter.type.dtype.itemsize
                 return Target(name, parameter.space, size, (bytes_of(argument) // size,))

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from clexplore.model.ndrange import NDRange, Shape
 from clexplore.model.program import Program
 from clexplore.model.spelling import spell
 from clexplore.source.instrumenting import guards
-from clexplore.source.instrumenting.guards import Guarded, Header, Kind
+from clexplore.source.instrumenting.guards import FEW_COPIES, Guarded, Header, Kind
 from clexplore.source.instrumenting.shadows import Shadowed
 from clexplore.source.instrumenting.unit import Unsupported, callee
 
@@ -43,11 +43,21 @@ _FIRST_WITH_MATCH = (7, 0)
 _TESTED_FAMILIES = ("nvidia", "pocl", "intel", "oclgrind")
 _PLANTED = "__kernel void planted(__global int *x) { if (get_local_id(0) == 0) x[0] += 1; }"
 _GAPS_NAMED, _GROUPS_DRAWN = 4, 4096
+# Each work-item has its own table of asynchronous copies, and a CPU has a group's on one stack.
+_MOST_COPIES, _COPIES_IN_A_GROUP = 256, 2**14
+_DOUBTS = {
+    "copies": "so many asynchronous copies at once",
+    "share": "`{}`, a shared pointer that is outside its array",
+}
 # Without `_explicit`, a C11 atomic has the strictest order.
 _ORDERS = re.compile(
     r"\b(memory_order_(acq|release|seq)\w*|atomic_work_item_fence"
     r"|atomic_(load|store|exchange|(fetch|compare_exchange|flag)_\w+)(?<!_explicit))\b"
 )
+
+
+class _ManyCopies(Exception):
+    """The check must start again, with a longer table of asynchronous copies."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +92,13 @@ def check(
     started = time.monotonic()
     try:
         with DeviceSession(launch.device) as session:
-            found = _Check(launch, session, budget_s, first_piece_s, written).run(compares)
+            search = partial(_Check, launch, session, budget_s, first_piece_s, written)
+            try:
+                found = search().run(compares)
+            except _ManyCopies:
+                size = math.prod(launch.ndrange.local_size or ())
+                most = min(max(_COPIES_IN_A_GROUP // size, 2 * FEW_COPIES), _MOST_COPIES)
+                found = search(most).run(compares)
         if not found.found_fault and not _finds_a_planted_race(launch.device):
             missed = "this driver's build of the checker misses a race that was planted as a test"
             bounds, *rest = found.coverage
@@ -122,17 +138,19 @@ def _nothing(launch: Launch, reason: str) -> Check:
     return Check(launch.ndrange, (fault,), tuple(Coverage(s, 0, "it failed") for s in subjects))
 
 
-def shadowed_copy(launch: Launch) -> tuple[Copy, str]:
+def shadowed_copy(launch: Launch, copies: int = FEW_COPIES) -> tuple[Copy, str]:
     """With shadows if the device can keep them, and otherwise with the reason why not."""
     unit, flow = instrumented.analysed(launch)
-    buffers = {m: [p.name for p in bound] for m, bound in launch.memories().items() if not m.image}
+    buffers = {m: [p.name for p in bound] for m, bound in launch.memories().items()}
     unset = [name for memory, names in buffers.items() if memory.is_unset for name in names]
     if launch.ndrange.work_items > 2**32:
-        guarded = Guarded(unit, flow, launch.ndrange)
+        guarded = Guarded(unit, flow, launch.ndrange, copies)
         return Copy(launch, guarded), "the launch has too many work-items"
     has_warps = (launch.device.compute_capability or (0, 0)) >= _FIRST_WITH_MATCH
     locks = "cl_khr_int64_base_atomics" not in launch.device.extensions
-    rewriter = Shadowed(unit, flow, launch.ndrange, list(buffers.values()), unset, has_warps, locks)
+    rewriter = Shadowed(
+        unit, flow, launch.ndrange, list(buffers.values()), unset, has_warps, locks, copies
+    )
     return Copy(launch, rewriter), ""
 
 
@@ -144,12 +162,13 @@ class _Check:
         budget_s: float,
         first_piece_s: float,
         written: Written | None,
+        copies: int = FEW_COPIES,
     ) -> None:
-        self._launch, self._session = launch, session
+        self._launch, self._session, self._copies = launch, session, copies
         self._budget_s = self._left_s = budget_s
         self._first_piece_s = first_piece_s
         self._total = math.prod(launch.ndrange.num_groups or ())
-        self._copy, limit = shadowed_copy(launch)
+        self._copy, limit = shadowed_copy(launch, copies)
         rewriter = self._copy.rewriter
         assert isinstance(rewriter, Guarded)
         self._rewriter = rewriter
@@ -188,6 +207,9 @@ class _Check:
         spent_s = self._session.execute(launch, fresh=fresh).wall_ns / 1e9
         self._counts = self._copy.download(self._session, self._records.counts)
         self._gave_up |= bool(self._counts[Header.GAVE_UP])
+        self._log.read_doubts(self._counts)
+        if self._copies == FEW_COPIES and any(site.kind == "copies" for site in self._log.doubts):
+            raise _ManyCopies
         if self._counts[Header.LOGGED]:
             self._log.read(self._counts, self._copy.download(self._session, self._records.log))
         return spent_s
@@ -240,7 +262,12 @@ class _Check:
         return faults[: explaining.FAULTS_KEPT]
 
     def _gaps(self) -> Iterator[Fault]:
-        if gaps := self._copy.gaps:
+        usual = "the pointer of `{}` back to its array"
+        doubts = [
+            replace(site, text=_DOUBTS.get(site.kind, usual).format(site.text))
+            for site in self._log.doubts
+        ]
+        if gaps := self._copy.gaps + doubts:
             names = [instrumented.described(self._launch, g.text, g.line) for g in gaps]
             more = [f"{len(names) - _GAPS_NAMED} more"] if len(names) > _GAPS_NAMED else []
             yield self._locator.fault(

@@ -1,5 +1,6 @@
 """Lays out shadow memory. What does not fit at once is checked in several passes of the launch."""
 
+import math
 from collections.abc import MutableMapping
 from dataclasses import dataclass
 
@@ -43,7 +44,9 @@ class Shadows:
         self._total = 0
         for memory, bound in launch.memories().items() if self._rewriter else ():
             assert self._rewriter
-            if not memory.image and (grain := self._rewriter.grain([p.name for p in bound])):
+            if grain := self._rewriter.grain([p.name for p in bound]):
+                if memory.image:
+                    grain = memory.data.nbytes // math.prod(memory.image.size)
                 cells = range(self._total, self._total + -(-memory.data.nbytes // grain))
                 self._places[memory], self._total = (cells, grain), cells.stop
         self._is_set = {m: self._set_at_first(m) for m in self._places if m.is_unset}

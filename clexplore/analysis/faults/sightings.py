@@ -4,12 +4,14 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from clexplore.model.ndrange import Shape
 
 Kind = Literal[
     "outside", "null", "index", "image", "misaligned", "division", "race", "divergence",
     "disagreement", "unwaited",
-    "partial", "unset", "other",
+    "partial", "unset", "unreturned", "other",
 ]  # fmt: skip
 
 STRAYS = ("outside", "null", "index", "image")
@@ -60,6 +62,9 @@ class Target:
 
     def element(self, offset: int) -> str:
         """Such as `tile[3][7]`."""
+        if self.space == "image":
+            at = np.unravel_index(offset // self.element_bytes, self.extents, order="F")
+            return f"pixel {tuple(map(int, at))} of {self.label}"
         if not self.name or not self.element_bytes or (self.rank > 1 and not self.extents):
             return self.label
         index, inner = offset // self.element_bytes, ""
@@ -72,7 +77,7 @@ class Target:
 class Sighting:
     kind: Kind
     actors: tuple[Actor, ...]
-    """Two for a race, or for work-items at different barriers."""
+    """Two for a race, for different barriers, or for a call and the end of its function."""
     target: Target = Target()
     offset: int = 0
     """In bytes from the start of the target; for `index`, the index."""

@@ -14,7 +14,11 @@ from clexplore.model.ndrange import Shape
 Arrivals = Callable[[Shape], Mapping[int, Counter[Shape]]]
 """For one group: at each barrier's line, how often each local id arrives."""
 
-_FENCES = {"local": "CLK_LOCAL_MEM_FENCE", "global": "CLK_GLOBAL_MEM_FENCE"}
+_FENCES = {
+    "local": "CLK_LOCAL_MEM_FENCE",
+    "global": "CLK_GLOBAL_MEM_FENCE",
+    "image": "CLK_IMAGE_MEM_FENCE",
+}
 
 
 def races(locator: Locator, sightings: list[Sighting]) -> Iterator[Fault]:
@@ -90,7 +94,7 @@ def _race_remedy(locator: Locator, bug: list[Sighting], main: Sighting) -> str:
     (writing, other), space = _sides(main), main.target.space
     collide = any(_both_write(s) and _lines(s) == [writing.line] * 2 for s in bug)
     updates = other.line == writing.line and not other.writes
-    if updates and (collide or other.column == writing.column):
+    if updates and space != "image" and (collide or other.column == writing.column):
         return (
             "Updates are lost when two work-items read the same old value. Use an atomic "
             "(atomic_inc, atomic_add, atomic_max), or let each keep its own result and then reduce."

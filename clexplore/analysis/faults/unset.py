@@ -13,6 +13,7 @@ _REMEDIES = {
     "for work-items with no data), then pass a barrier.",
     "global": "This array starts as garbage. Write each element before anything reads it, or "
     "start from zeros.",
+    "image": "This image starts as garbage. Write each pixel before anything reads it.",
 }
 
 
@@ -21,6 +22,19 @@ def uses(locator: Locator, sightings: list[Sighting]) -> Iterator[Fault]:
         # What lies behind every use is a likelier cause than what lies behind one.
         common = [each for each in bug[0].suspects if all(each in s.suspects for s in bug)]
         yield _use(locator, bug, (common or list(bug[0].suspects))[:_SUSPECTS_NAMED])
+
+
+def results(locator: Locator, sightings: list[Sighting]) -> Iterator[Fault]:
+    for bug in clusters(sightings, lambda s: [s.actors[1].line]):
+        call, end = bug[0].actors
+        yield locator.fault(
+            "uninitialized",
+            f"{locator.place(call.line)} uses the result of `{bug[0].text}`, which came to its end "
+            f"on {locator.place(end.line)} without a return; {locator.headcount(bug)}.",
+            "The result is then garbage. Return a value on every path.",
+            [(call.line, call.column), (end.line, end.column)],
+            {"uses it": [s.who for s in bug]},
+        )
 
 
 def _use(locator: Locator, bug: list[Sighting], suspects: list[Target]) -> Fault:

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from tree_sitter import Node
 
 from clexplore.source.instrumenting.builtins import Transfer, transfers
-from clexplore.source.instrumenting.expressions import UNKNOWN, Path, lanes
+from clexplore.source.instrumenting.copying import expression, value_type, zero
+from clexplore.source.instrumenting.expressions import UNKNOWN, Path, is_image, lanes
 from clexplore.source.instrumenting.flow import BARRIERS, COPIES
-from clexplore.source.instrumenting.functions import Rewriter, expression, value_type, zero
+from clexplore.source.instrumenting.origins import Carrying
 from clexplore.source.instrumenting.unit import callee, running_parts
 from clexplore.source.names import Type, Variable, operator, unbracketed
 
@@ -48,7 +49,7 @@ class Access:
     """0 if only the compiler knows."""
 
 
-class Instrumenter(Rewriter):
+class Instrumenter(Carrying):
     def follows(self, space: str) -> bool:
         """Whether accesses there are of interest. It is empty for a pointer that names none."""
         return True
@@ -68,21 +69,36 @@ class Instrumenter(Rewriter):
         """What goes before the loop of an asynchronous copy, whose arguments a group must share."""
         return ""
 
-    def started(self, local: Access, count: str, event: str) -> str:
-        """The event of an asynchronous copy. `local` is its first element in local memory."""
+    def started(self, local: Access, far: Access, count: str, stride: str, event: str) -> str:
+        """The event of an asynchronous copy, from its first elements in local and global memory."""
         return event
+
+    def offset(self, pointer: Node, index: Node, text: str) -> str:
+        """An integer that is added to a pointer, whose value is `text`."""
+        return text
 
     def awaited(self, event: str) -> str:
         """A statement for each event that is waited for."""
         return ""
 
     def value(self, node: Node) -> str:
+        text = self._value(node)
+        return self.fetched(node, text) if self.flow.is_kept(node) else text
+
+    def _value(self, node: Node) -> str:
         unit, parts = self.unit, running_parts(node)
         is_address = node.type == "pointer_expression" and operator(node) == "&"
         if node.type in _ASSIGNMENTS and self._is_wanted(target := unbracketed(parts[0])):
             return self._change(node, target)
-        if node.type in _ASSIGNMENTS and unit.is_access(unbracketed(parts[0])):
+        if node.type in _ASSIGNMENTS and unit.is_access(target):
             return self.copy(node, {parts[0]: self._named(parts[0])})
+        if node.type in _ASSIGNMENTS and self.flow.is_kept(target):
+            place = unit.code(target)
+            given = {parts[0]: place, **{part: self._operand(node, part) for part in parts[1:]}}
+            action = self.copy(node, given)
+            return action if operator(node) == "=" else self.moved(target, place, action)
+        if operator(node) in ("+", "-", "+=", "-=") and unit.type(node).target and parts[1:]:
+            return self.copy(node, {part: self._operand(node, part) for part in parts})
         if is_address:
             return self.copy(node, {parts[0]: self._named(parts[0])})
         if self._is_wanted(node):
@@ -92,20 +108,37 @@ class Instrumenter(Rewriter):
             return self._named(node)
         return super().value(node)
 
+    def _operand(self, node: Node, part: Node) -> str:
+        """Of an assignment to memory, or of arithmetic on a pointer."""
+        unit, target = self.unit, unbracketed(node.named_children[0])
+        if operator(node) == "=" and self.flow.is_kept(target):
+            return self.stored(target, part, value_type(unit.code(target)))
+        if unit.type(node).target and not unit.type(part).target:
+            pointer = next(each for each in node.named_children if each != part)
+            return self._index(pointer, part)
+        return self.assigned(node, part) if node.type in _ASSIGNMENTS else self.value(part)
+
+    def _index(self, pointer: Node, index: Node) -> str:
+        return self.offset(pointer, index, self.value(index))
+
     def _named(self, node: Node) -> str:
         """An object that is only named, as under `&`. Its indices and its pointer are read."""
         path = self.unit.path(node)
         root = path.root
         is_read = path.is_pointer or not self.unit.variable(root)
         text = (
-            f"({Rewriter.value(self, root) if root == unbracketed(node) else self.value(root)})"
+            f"({Carrying.value(self, root) if root == unbracketed(node) else self.value(root)})"
             if is_read
             else self.unit.code(root)
         )
         if path.is_pointer:
-            text = f"{text}[{self.value(path.index) if path.index else 0}]"
+            text = f"{text}[{self._index(root, path.index) if path.index else 0}]"
         for step in path.steps:
-            text += f"[{self.value(step.index)}]" if step.index else f".{step.member}"
+            if step.index:
+                pair = running_parts(self.flow.parents[step.index.id])
+                text += f"[{self._index(pair[pair[0] == step.index], step.index)}]"
+            else:
+                text += f".{step.member}"
         return f"({text})"
 
     def _is_wanted(self, node: Node) -> bool:
@@ -116,7 +149,7 @@ class Instrumenter(Rewriter):
         if is_unknown or any(step.whole.kind == "other" for step in path.steps):
             self.gap(node, f"`{self.unit.spelling(node)}`, whose type is not known")
             return False
-        return self.follows(self._space(path))
+        return self.follows(self._space(path)) or self.flow.is_kept(node)
 
     def _space(self, path: Path) -> str:
         if path.is_pointer:
@@ -126,7 +159,7 @@ class Instrumenter(Rewriter):
     def _access_site(self, kind: str, node: Node, space: str, found: set[Variable | None]) -> int:
         """With no space named, a pointer is private, or generic if the language has those."""
         if None in found:
-            found |= set(self.arrays)
+            found |= {array for array in self.arrays if not is_image(array.type)}
         arrays = [a for a in found if a and self.space_of(a) == (space or self.space_of(a))]
         arrays.sort(key=self.array_id)
         site = self.site(kind, node)
@@ -148,7 +181,7 @@ class Instrumenter(Rewriter):
             place, origin = variable.name, self.array(variable)
         else:
             start = f"({self.value(path.root)})"
-            start += f" + ({self.value(path.index)})" if path.index else ""
+            start += f" + ({self._index(path.root, path.index)})" if path.index else ""
             setup.append(f"{value_type(unit.code(path.root))} {at} = {start};")
             place, origin = at, "$array($NAMELESS, $PRIVATE, 0, ULONG_MAX)"
         if path.is_pointer:
@@ -211,7 +244,8 @@ class Instrumenter(Rewriter):
         given, name = "", f"$given_{node.start_byte}_{node.end_byte}"
         if len(parts) == 2:
             kind = value_type(unit.code(target if sign == "=" else parts[1]))
-            given = f"{kind} {name} = ({self.assigned(node, parts[1])});"
+            kind = "long" if sign != "=" and unit.type(target).target else kind
+            given = f"{kind} {name} = ({self._operand(node, parts[1])});"
         setup, place, access = self._place(target, "write" if sign == "=" else "update")
         if len(parts) == 2:
             action = f"{place} {sign} {name}"
@@ -219,6 +253,7 @@ class Instrumenter(Rewriter):
             action = place + sign if node.start_byte == parts[0].start_byte else sign + place
         access = replace(access, node=node, stored=name if sign == "=" else "")
         if sign != "=":
+            action = self.moved(target, place, action) if self.flow.is_kept(target) else action
             return expression(given, setup, self._guarded(access, node, action))
         store = f"if ({self.guard(access)}) {{ {self.record(access)} {action}; }}"
         return expression(given, setup, store, name)
@@ -272,7 +307,9 @@ class Instrumenter(Rewriter):
         for transfer in found:
             start = names[transfer.argument]
             if transfer.stride:
-                start += f" + (size_t){names[transfer.argument - 1]} * {transfer.stride}"
+                before = transfer.argument - 1
+                index = self.offset(arguments[transfer.argument], arguments[before], names[before])
+                start += f" + (size_t){index} * {transfer.stride}"
             more, access = self._through(call, arguments[transfer.argument], start, transfer)
             access = replace(access, stored="" if transfer.data is None else names[transfer.data])
             setup += more
@@ -320,9 +357,9 @@ class Instrumenter(Rewriter):
             call, arguments[0], places[0], Transfer("write", 0, verb="copy")
         )
         writing = replace(writing, stored="$copied")
-        found, local = (
-            (after, writing) if self.sites[writing.site].space == "local" else (before, reading)
-        )
+        is_inward = self.sites[writing.site].space == "local"
+        local, far = (writing, reading) if is_inward else (reading, writing)
+        started = self.started(local, far, count, stride[0] if stride else "1", event)
         return expression(
             setup,
             self.agreed(call, [f"$address({into})", f"$address({source})", count, *stride]),
@@ -330,5 +367,5 @@ class Instrumenter(Rewriter):
             f"{{ {before} {after} {value_type(f'*{source}')} $copied = 0;",
             f"if ({self.guard(reading)}) {{ {self.record(reading)} $copied = *({places[1]}); }}",
             f"if ({self.guard(writing)}) {{ {self.record(writing)} *({places[0]}) = $copied; }} }}",
-            f"ulong $element = 0; {found} {self.started(local, count, event)}",
+            f"ulong $element = 0; {before} {after} {started}",
         )

@@ -16,8 +16,8 @@ from functools import cached_property
 from tree_sitter import Node
 
 from clexplore.source.instrumenting.accesses import Instrumenter
+from clexplore.source.instrumenting.copying import expression, value_type, zero
 from clexplore.source.instrumenting.flow import BARRIERS, JUMPS, condition, is_collective
-from clexplore.source.instrumenting.functions import expression, value_type, zero
 from clexplore.source.instrumenting.unit import (
     Function,
     Unsupported,
@@ -69,16 +69,32 @@ class Converging(Instrumenter):
         """For each jump, the label after the barrier-free statements that it is among."""
         self._ready: dict[Node, str] = {}
         """Expressions that were evaluated ahead, with the variables that hold them."""
+        kind, statements = self.unit.results[function.name], running_parts(function.body)
+        is_open = self.may_not_return(function)
         if function not in self._walked:
-            return super().body(function)
+            text = super().body(function)
+            if not is_open:
+                return text
+            nothing = f"{self.result_type()} $nothing{zero(kind)};"
+            return f"{text} {{ {self.unreturned(function)} {nothing} return $nothing; }}"
         self.has_ballots = True
-        text = self._sequence(running_parts(function.body))
+        text = self._sequence(statements)
+        text += f"if (!{_AWAY}) {{ {self.unreturned(function)} }}" if is_open else ""
         returns = (node for node in function.nodes if node.type == "return_statement")
         text += "".join(_rejoin(self._landing(jump, "return")) for jump in returns)
-        if (kind := self.unit.results[function.name]).name == "void":
+        if kind.name == "void":
             return text
         self.temporary(f"{self.result_type()} $returned{zero(kind)};")
         return f"{text} return $returned;"
+
+    def may_not_return(self, function: Function) -> bool:
+        """Whether it has a result, but does not end in a `return`."""
+        last = [each.type for each in running_parts(function.body)[-1:]]
+        return self.unit.results[function.name].name != "void" and last != ["return_statement"]
+
+    def unreturned(self, function: Function) -> str:
+        """Statements for a work-item that comes to the end of such a function."""
+        return ""
 
     def _landing(self, node: Node, kind: str, key: object = None) -> int:
         """Where work-items go that leave at this node. `kind` says how, for the explanation."""
@@ -319,12 +335,7 @@ class Converging(Instrumenter):
         return f"$arrive($context, {self.site(callee(node), node)})"
 
     def barrier(self, node: Node, flags: str) -> str:
-        is_walked = self.function in self._walked
-        waits = (
-            self.arrival(node)
-            if is_walked
-            else "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)"
-        )
+        waits = self.arrival(node) if self.function in self._walked else "barrier($FENCES)"
         return f"({waits}, $pass($context, {flags}))"
 
     def call(self, node: Node, arguments: list[Node]) -> str:

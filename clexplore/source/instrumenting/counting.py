@@ -75,7 +75,8 @@ class Counting(Instrumenter):
     def constants(self) -> dict[str, int | str]:
         counts = f"{'ulong' if self._is_wide else 'uint'} counts[{max(self.counters, 1)}];"
         fields = " ".join([*self.fields, counts])
-        return {"WARPS_IN_GROUP": self._warps_in_group, "FIELDS": fields, **self.ending()}
+        own: dict[str, int | str] = {"WARPS_IN_GROUP": self._warps_in_group, "FIELDS": fields}
+        return super().constants() | own | self.ending()
 
     def epilogue(self) -> str:
         """The helpers that follow the kernel have yet to get their counters."""

@@ -24,6 +24,12 @@ _SCALAR_RESULT = re.compile(r"dot|(fast_)?(length|distance)")
 _REAL_MACRO = re.compile(r"M_\w+|(FLT|DBL|HALF)_(MAX|MIN|EPSILON)|MAXFLOAT|HUGE_VALF?|INFINITY|NAN")
 _COMPARISONS = ("==", "!=", "<", ">", "<=", ">=", "&&", "||", "!")
 _PLACES = ("subscript_expression", "field_expression", "pointer_expression")
+_ENDS_IN_ITS_VALUE = (
+    "cast_expression",
+    "comma_expression",
+    "compound_statement",
+    "expression_statement",
+)
 _CONSTANT_PARTS = re.compile(
     r"(binary|unary|cast|parenthesized|conditional|sizeof|alignof|offsetof|comma)_expression"
     r"|\w+_literal|true|false|null|identifier"
@@ -62,6 +68,14 @@ def lanes(swizzle: str, width: int) -> list[int]:
     return [max("xyzw".find(letter), "rgba".find(letter)) for letter in swizzle]
 
 
+def is_image(kind: Type) -> bool:
+    return kind.kind == "other" and kind.name.startswith("image")
+
+
+def _sort(kind: Type) -> tuple[bool, ...]:
+    return bool(kind.target), is_image(kind), kind.name == "sampler_t"
+
+
 def _vector(like: Type, width: int | str) -> Type:
     scalar = like.number.scalar if like.number else "int"
     return Type.named(scalar + ("" if width == 1 else str(width)))
@@ -90,12 +104,12 @@ class Typed(Unit):
         return self._types.get(node.id, UNKNOWN)
 
     def called(self, call: Node) -> list[Function]:
-        """Of overloaded functions, those that take pointers where the call gives them."""
+        """Of overloaded functions, those that take pointers and images where the call has them."""
         functions = super().called(call)
         if len(functions) < 2:
             return functions
-        given = [bool(self.type(each).target) for each in child(call, "arguments").named_children]
-        fitting = [f for f in functions if [bool(p.type.target) for p in f.parameters] == given]
+        given = [_sort(self.type(each)) for each in child(call, "arguments").named_children]
+        fitting = [f for f in functions if [_sort(p.type) for p in f.parameters] == given]
         return fitting or functions
 
     def _infer(self, node: Node) -> Type:
@@ -211,10 +225,13 @@ class Typed(Unit):
             node = inner
         return Path(node, False, None, tuple(steps))
 
+    def is_object(self, node: Node) -> bool:
+        """Whether it names a variable, a part of one, or what a pointer points to."""
+        return (node.type in _PLACES and operator(node) != "&") or bool(self.variable(node))
+
     def is_access(self, node: Node) -> bool:
         """Whether it names an element, what a pointer points to, or a shared variable."""
-        is_place = node.type in _PLACES and operator(node) != "&"
-        if not (is_place or self.variable(node)) or self.type(node).kind == "array":
+        if not self.is_object(node) or self.type(node).kind == "array":
             return False
         path = self.path(node)
         variable = self.variable(path.root)
@@ -237,14 +254,37 @@ class Typed(Unit):
                 node = path.root
             elif node.type == "binary_expression" and self.type(node).target:
                 node = parts[0] if self.type(parts[0]).target else parts[1]
-            elif node.type == "assignment_expression":
+            elif node.type == "binary_expression" and (side := self._side_with_address(node)):
+                node = side
+            elif node.type in ("assignment_expression", "update_expression"):
                 node = parts[0]
-            elif node.type in ("cast_expression", "comma_expression", "update_expression"):
+            elif node.type in _ENDS_IN_ITS_VALUE and parts:
                 node = parts[-1]
             elif callee(node) in CONVERTS_POINTER:
                 node = child(node, "arguments").named_children[0]
             else:
                 return node, True
+
+    def is_address(self, node: Node) -> bool:
+        """Whether it is a pointer, or an integer that was plainly made from one."""
+        node = unbracketed(node)
+        if self.type(node).target:
+            return True
+        if node.type == "cast_expression":
+            return self.is_address(child(node, "value"))
+        if node.type == "binary_expression":
+            return bool(self._side_with_address(node))
+        value = (variable := self.variable(node)) and variable.initial_value
+        return bool(value and value.end_byte < node.start_byte and self.is_address(value))
+
+    def _side_with_address(self, node: Node) -> Node | None:
+        """Of integers, as in `(size_t)p + 4` or `at & ~15`."""
+        left, right, sign = child(node, "left"), child(node, "right"), operator(node)
+        is_rounding = sign == "&" and operator(unbracketed(right)) in ("~", "-")
+        if sign not in ("+", "-") and not is_rounding:
+            return None
+        sides = [side for side in (left, right) if self.is_address(side)]
+        return sides[0] if sides == [left] or (sides == [right] and sign == "+") else None
 
     def is_null(self, node: Node) -> bool:
         while (node := unbracketed(node)).type == "cast_expression":

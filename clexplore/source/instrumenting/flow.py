@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from clexplore.source.instrumenting.expressions import Typed
+from clexplore.source.instrumenting.expressions import Typed, is_image
 from clexplore.source.instrumenting.unit import callee, running, running_parts
-from clexplore.source.names import LOOPS, Variable, child, operator
+from clexplore.source.names import LOOPS, Variable, child, operator, unbracketed
 
 JUMPS = ("return_statement", "break_statement", "continue_statement", "goto_statement")
 BARRIERS = ("barrier", "work_group_barrier")
@@ -16,6 +16,8 @@ COPIES = ("async_work_group_copy", "async_work_group_strided_copy")
 _DIFFERING_CALL = re.compile(
     r"get_(local|global)_(linear_)?id|atom\w+|.*(_group_|read|load|clock).*"
 )
+_ID_CALL = re.compile(r"get_(local|global|group)_id")
+_PASSING_ON = ("parenthesized_expression", "comma_expression")
 _BRANCHES = ("if_statement", "switch_statement", "conditional_expression")
 
 
@@ -91,9 +93,54 @@ class Flow:
             node = parent
 
     def is_followed(self, variable: Variable) -> bool:
-        """Whether it is a pointer that only assignments to its own name can change."""
-        is_private = variable.type.space in ("", "private") and variable in self._scopes
-        return variable.type.kind == "pointer" and is_private and variable not in self.addressed
+        """Whether it is an image, or an address that only assignments to its name can change."""
+        kind, value = variable.type, variable.initial_value
+        is_private = kind.space in ("", "private") and variable in self._scopes
+        is_wide = kind.name in ("long", "ulong")
+        holds = kind.kind == "pointer" or bool(is_wide and value and self._unit.is_address(value))
+        return is_image(kind) or (holds and is_private and variable not in self.addressed)
+
+    def is_kept(self, node: Node) -> bool:
+        """Whether it names a pointer that is not followed: an element, a member or an alias's."""
+        unit = self._unit
+        if unit.type(node).kind != "pointer" or not unit.is_object(node):
+            return False
+        return not ((variable := unit.variable(node)) and self.is_followed(variable))
+
+    def is_used(self, node: Node) -> bool:
+        """Whether anything is done with an expression's value."""
+        for parent, part in self.ancestors(node):
+            is_void = parent.type == "cast_expression" and self._unit.type(parent).name == "void"
+            is_first = parent.type == "comma_expression" and part == parent.named_children[0]
+            if is_void or is_first or part == condition(parent):
+                return part == condition(parent)
+            if parent.type == "compound_statement":  # As an expression, it has a value.
+                if part != parent.named_children[-1] or parent.id not in self.parents:
+                    return False
+            elif parent.type.endswith("_statement") or parent.type == "else_clause":
+                if parent.type != "expression_statement":
+                    return parent.type == "return_statement"
+            elif parent.type not in _PASSING_ON and not condition(parent):
+                return True
+        return False
+
+    def is_small(self, index: Node) -> bool:
+        """Whether it is a sum of ids and 32-bit numbers, which no element's size makes overflow."""
+        unit, index = self._unit, unbracketed(index)
+        parts, number = running_parts(index), unit.type(index).number
+        if index.type == "binary_expression":
+            is_scaled = operator(index) == "*" and any(
+                re.fullmatch(r"\d{1,4}", unit.code(part)) for part in parts
+            )
+            return (operator(index) in ("+", "-") or is_scaled) and all(map(self.is_small, parts))
+        if unit.is_object(index) and number and number.dtype.itemsize <= 4:
+            return True
+        if (variable := unit.variable(index)) and not variable.is_parameter:
+            values = [value for _, value in self._changes.get(variable, [(index, None)])]
+            is_id = all(value and _ID_CALL.fullmatch(callee(value)) for value in values)
+            return is_id and variable not in self.addressed
+        is_literal = re.fullmatch(r"\d{1,9}[uU]?", unit.code(index))
+        return bool(is_literal or _ID_CALL.fullmatch(callee(index)))
 
     def arrays(self, pointer: Node, seen: set[Variable] | None = None) -> set[Variable | None]:
         """The arrays and arguments that it may point into. None stands for any at all."""

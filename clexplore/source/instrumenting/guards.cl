@@ -1,5 +1,7 @@
 // Reports, the guards of accesses, and the votes that guard barriers.
 
+#define $FENCES (CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE | $IMAGE_FENCE)
+
 // Every work-item reports each kind of fault at each site once. All are counted, and the first
 // so many are kept, as is any that comes from an earlier work-item than those before it.
 $APART void $log_fault(volatile __global uint *counts, __global ulong *log, uint site, uint kind,
@@ -30,6 +32,35 @@ $INLINE void $report($CONTEXT, uint site, uint kind, uint array, long offset, ul
     $context->reported |= bit;
 }
 
+// It is not a fault, but the site was not checked.
+$INLINE void $doubt($CONTEXT, uint site) {
+    $context->counts[$HEADER + 2 * (site * $KINDS + $DOUBT)] = 1;
+}
+
+// Other work-items can tell a pointer's array only while it is inside.
+$INLINE void $share($CONTEXT, uint site, $Array array, ulong pointer) {
+    if ($FINDS && pointer && pointer - array.base >= array.size) $doubt($context, site);
+}
+
+$INLINE long $within_reach(long index, uint index_bytes, ulong element_bytes) {
+    long most = $FARTHEST_BYTES / element_bytes + 1;
+    return index_bytes <= 4 ? index : index > most ? most : index < -most ? -most : index;
+}
+
+// The site is 0 for a call whose value is not used.
+$INLINE void $take_result($CONTEXT, uint site) {
+    if (site && $context->unreturned)
+        $report($context, site, $UNRETURNED, 0, 0, 0, $context->unreturned);
+    $context->unreturned = 0;
+}
+
+// The pixel that a sampler finds at a coordinate, or -1. A linear one may touch the far edge.
+$INLINE int $pixel_along(float at, int length, uint sampling) {
+    if (sampling & $NORMALIZED) at *= length;
+    if ((sampling & $LINEAR) && at == length) return length - 1;
+    return at >= 0 && at < length ? (int)at : -1;
+}
+
 $INLINE bool $in_range($CONTEXT, uint site, long index, ulong extent) {
     if (__builtin_expect((ulong)index < extent, 1)) return true;
     $context->strays++;
@@ -41,6 +72,9 @@ $INLINE bool $inside($CONTEXT, uint site, $Array array, ulong address, ulong siz
                      ulong alignment) {
     ulong offset = address - array.base, room = array.size < size ? 0 : array.size - size + 1;
     bool is_aligned = !((pointer - array.base) & (alignment - 1));
+#if $FINDS
+    if (array.is_guessed && offset < room) $doubt($context, site);
+#endif
     if (__builtin_expect((offset < room) & is_aligned, 1)) return true;
     $context->strays++;
     $report($context, site, offset < room ? $MISALIGNED : $OUTSIDE, array.id, offset, array.size,
@@ -61,14 +95,14 @@ $INLINE volatile __global ulong *$ballot($CONTEXT) {
 $INLINE bool $anyone($CONTEXT, bool does) {
     volatile __global ulong *ballot = $ballot($context);
     if (does && !$context->has_diverged) ballot[0] = $context->votes;
-    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    barrier($FENCES);
     return ballot[0] == $context->votes;
 }
 
 $INLINE void $arrive($CONTEXT, uint site) {
     volatile __global ulong *ballot = $ballot($context);
     ballot[$context->away != 0] = (ulong)$context->away << 32 | $context->votes;
-    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    barrier($FENCES);
     ulong present = ballot[0], absent = ballot[1];
     if (present != $context->votes || (uint)absent != $context->votes) return;
     if (!$context->away && !$context->has_waited) {
@@ -82,7 +116,7 @@ $INLINE void $agree($CONTEXT, uint site, ulong value) {
     volatile __global ulong *ballot = $ballot($context);
     value |= 1UL << 63; // So it is never taken for a mark.
     if ($context->item == 0) ballot[0] = value;
-    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    barrier($FENCES);
     if (ballot[0] != value && !$context->away && !$context->has_diverged)
         $report($context, site, $DISAGREEMENT, 0, 0, 0, 0);
 }
@@ -90,26 +124,37 @@ $INLINE void $agree($CONTEXT, uint site, ulong value) {
 $INLINE void $pass($CONTEXT, uint flags) {
     $context->local_epoch += !$context->away && (flags & CLK_LOCAL_MEM_FENCE);
     $context->global_epoch += !$context->away && (flags & CLK_GLOBAL_MEM_FENCE);
+    $context->image_epoch += !$context->away && (flags & $IMAGE_FENCE);
+}
+
+// A short table is gone through whole, so that the loop unrolls.
+#define $EACH_COPY(n) for (int n = 0; n < ($COPIES <= $FEW_COPIES ? $COPIES : $context->most_copies); n++)
+
+$INLINE $Side $side(uint site, $Array array, ulong address, uint writes) {
+    $Side side = {address - array.base, array.id, site, writes};
+    return side;
 }
 
 // An asynchronous copy is made at once, but counts as under way until its own event is waited for.
-$INLINE int $start_copy($CONTEXT, uint site, $Array array, ulong address, ulong size, bool writes,
-                        int event) {
+$INLINE int $start_copy($CONTEXT, uint site, $Side near, $Side far, uint size, ulong count,
+                        ulong stride, int event) {
     if ($context->away) return event;
     if (!event) event = ++$context->events;
     for (int n = 0; n < $COPIES; n++) {
         if ($context->copies[n].event) continue;
-        __typeof__($context->copies[0]) copy = {address - array.base, size, array.id, site, writes, event};
+        $Copy copy = {near, far, count, stride, size, event};
         $context->copies[n] = copy;
-        break;
+        $context->most_copies = max($context->most_copies, n + 1);
+        return event;
     }
+    $doubt($context, site);
     return event;
 }
 
 $INLINE void $await($CONTEXT, int event) {
     if ($context->away) return;
     bool is_busy = false;
-    for (int n = 0; n < $COPIES; n++) {
+    $EACH_COPY(n) {
         if ($context->copies[n].event == event) $context->copies[n].event = 0;
         is_busy |= $context->copies[n].event != 0;
     }

@@ -7,11 +7,11 @@ from tree_sitter import Node
 
 from clexplore.model.ndrange import NDRange
 from clexplore.source.instrumenting.accesses import Access
-from clexplore.source.instrumenting.barriers import Converging
-from clexplore.source.instrumenting.expressions import Typed
+from clexplore.source.instrumenting.copying import expression, value_type, zero
+from clexplore.source.instrumenting.expressions import UNKNOWN, Typed
 from clexplore.source.instrumenting.flow import COPIES, Flow, condition
-from clexplore.source.instrumenting.functions import expression, value_type, zero
-from clexplore.source.instrumenting.unit import callee, running
+from clexplore.source.instrumenting.images import Imaging
+from clexplore.source.instrumenting.unit import Function, callee, running
 from clexplore.source.names import LOOPS, Variable, child, operator, unbracketed
 
 MOST_AT_A_SITE, MOST_LOGGED = 4096, 16384
@@ -21,24 +21,19 @@ RECORD_WORDS = 5
 
 Kind = IntEnum(
     "Kind",
-    "OUTSIDE INDEX MISALIGNED IMAGE DIVISION RACE UNSET DIVERGENCE DISAGREEMENT UNWAITED PARTIAL",
+    "OUTSIDE INDEX MISALIGNED PIXEL DIVISION RACE UNSET UNRETURNED DIVERGENCE DISAGREEMENT "
+    "UNWAITED PARTIAL DOUBT",
     start=0,
 )
 Header = IntEnum("Header", "LOGGED EXCUSED LOCAL_LEFT MANY_BARRIERS GAVE_UP", start=0)
 """The counts before those of each site and kind."""
 
-_COPIES_FOLLOWED = 8
-"""Asynchronous ones, under way at once."""
-_IMAGE_CALL = re.compile(r"(read|write)_image(f|i|ui|h)")
+FEW_COPIES = 8
+"""Asynchronous ones, under way at once. Every access is held against each that is followed."""
+FARTHEST_BYTES = 2**53
+"""An index that takes a pointer farther is cut short, though never to less than this."""
+
 _FOR_A_WHOLE_SUB_GROUP = re.compile(r"sub_group_(barrier|all|any|broadcast|(reduce|scan)_\w+)")
-_AXES = {
-    "image1d_t": ["width"],
-    "image1d_buffer_t": ["width"],
-    "image1d_array_t": ["width", "array_size"],
-    "image2d_t": ["width", "height"],
-    "image2d_array_t": ["width", "height", "array_size"],
-    "image3d_t": ["width", "height", "depth"],
-}
 _LOOP_HINT = re.compile(r'_Pragma\("(no)?unroll[^"]*"\)')
 
 
@@ -51,33 +46,38 @@ def item_bits(ndrange: NDRange) -> int:
     return max(size.bit_length(), 9 if ndrange.work_items < 2**14 else 0)
 
 
-class Guarded(Converging):
+class Guarded(Imaging):
     runtime: tuple[str, ...] = ("runtime.cl", "guards.cl")
 
-    def __init__(self, unit: Typed, flow: Flow, ndrange: NDRange) -> None:
+    def __init__(self, unit: Typed, flow: Flow, ndrange: NDRange, copies: int = FEW_COPIES) -> None:
         super().__init__(unit, flow)
         self.item_bits = item_bits(ndrange)
         self.pass_in("__global uint *counts", "__global ulong *log", "__global ulong *ballots")
         self.fields += [
             "ulong reported;",
-            "uint strays, away, votes, has_diverged, has_waited;",
-            "uint local_epoch, global_epoch, unwaited;",
+            "uint strays, away, votes, has_diverged, has_waited, unreturned;",
+            "uint local_epoch, global_epoch, image_epoch, unwaited;",
         ]
-        self._has_copies = any(callee(n) in COPIES for f in unit.functions for n in f.nodes)
-        self.fields.append(
-            "int events; struct { ulong start, size; uint array, site, writes; int event; } "
-            f"copies[{_COPIES_FOLLOWED if self._has_copies else 1}];"
-        )
+        has_copies = any(callee(n) in COPIES for f in unit.functions for n in f.nodes)
+        self._copies = copies * has_copies
+        self.fields.append(f"int events, most_copies; $Copy copies[{self._copies or 1}];")
+        self._must_fold = False
+        """While the value of a constant is rewritten, which may be the size of an array."""
 
     def constants(self) -> dict[str, int | str]:
+        image_fence = "CLK_IMAGE_MEM_FENCE"
         return {
+            **super().constants(),
             **{each.name: each.value for each in (*Kind, *Header)},
             "KINDS": len(Kind),
             "HEADER": len(Header),
             "MOST_AT_A_SITE": MOST_AT_A_SITE,
             "MOST_LOGGED": MOST_LOGGED,
             "LOG_LENGTH": LOG_LENGTH,
-            "COPIES": _COPIES_FOLLOWED * self._has_copies,
+            "COPIES": self._copies,
+            "FEW_COPIES": FEW_COPIES,
+            "FARTHEST_BYTES": f"{FARTHEST_BYTES}L",
+            "IMAGE_FENCE": image_fence if image_fence in self.unit.text else 0,
             "ITEM_BITS": self.item_bits,
         }
 
@@ -108,6 +108,22 @@ class Guarded(Converging):
             )
         return " && ".join(tests) or "1"
 
+    def offset(self, pointer: Node, index: Node, text: str) -> str:
+        """An offset that wrapped round 2⁶⁴ could land in the array again."""
+        if self.flow.is_small(index):
+            return text
+        target = self.unit.type(pointer).target or UNKNOWN
+        is_large = target.kind in ("struct", "array")
+        size = f"sizeof(*({self.unit.code(pointer)}))" if is_large else "1"
+        return f"$within_reach({text}, sizeof({self.unit.code(index)}), {size})"
+
+    def kept(self, place: Node, pointer: str) -> str:
+        text = super().kept(place, pointer)
+        if not (self.flow.is_kept(place) and self.unit.type(place).space in ("local", "global")):
+            return text
+        site = self.site("share", place)
+        return f"{text} $share($context, {site}, {self.origin(place)}, $address({pointer}));"
+
     def statement(self, node: Node) -> str:
         if node.type not in LOOPS or self.flow.synchronises(node):
             return super().statement(node)
@@ -122,37 +138,55 @@ class Guarded(Converging):
             return ""
         return "if ($gives_up($context)) break;" if self.flow.splits(loop) else ""
 
-    def value(self, node: Node) -> str:
-        if self._divides(parent := self.flow.parents.get(node.id, node), node):
-            name, kind = f"$divisor_{node.start_byte}", value_type(self.unit.code(node))
-            sign = child(parent, "operator")
-            site = self.site(operator(parent)[0], sign, self.unit.spelling(unbracketed(node)))
-            width = self.unit.type(node).width
-            parts = [f"{name}.s{lane:x}" for lane in range(width)] if width > 1 else [name]
-            is_zero = " || ".join(f"!{part}" for part in parts)
-            return expression(
-                f"{kind} {name} = ({super().value(node)});",
-                f"if ({is_zero}) {{ $report($context, {site}, $DIVISION, 0, 0, 0, 0);",
-                f"{name} = 1; }}",
-                name,
-            )
-        return super().value(node)
+    def stays_constant(self, variable: Variable) -> bool:
+        """Whether it may be needed as a constant, so that its value must remain one."""
+        value, kind = variable.initial_value, variable.type
+        if not (value and kind.is_const and kind.number and kind.width == 1):
+            return False
+        holder = self.flow.parents[self.flow.parents[variable.declarator.id].id]
+        return holder.type != "for_statement" and self.unit.is_constant(value)
 
-    def _divides(self, parent: Node, node: Node) -> bool:
+    def initial(self, variable: Variable, value: Node) -> str:
+        outer, self._must_fold = self._must_fold, self.stays_constant(variable)
+        text, self._must_fold = super().initial(variable, value), outer
+        return text
+
+    def introduced(self, variable: Variable) -> str:
+        """A constant is worked out once more, where its divisions can report."""
+        text, value = super().introduced(variable), variable.initial_value
+        if value and self.stays_constant(variable) and any(map(self._is_divisor, running(value))):
+            return f"{text} (void)({self.value(value)});"
+        return text
+
+    def value(self, node: Node) -> str:
+        text = super().value(node)
+        if not self._is_divisor(node):
+            return text
+        if self._must_fold:
+            return f"(({text}) + !({self.unit.code(node)}))"
+        parent, width = self.flow.parents[node.id], self.unit.type(node).width
+        name, kind = f"$divisor_{node.start_byte}", value_type(self.unit.code(node))
+        sign = child(parent, "operator")
+        site = self.site(operator(parent)[0], sign, self.unit.spelling(unbracketed(node)))
+        parts = [f"{name}.s{lane:x}" for lane in range(width)] if width > 1 else [name]
+        is_zero = " || ".join(f"!{part}" for part in parts)
+        return expression(
+            f"{kind} {name} = ({text});",
+            f"if ({is_zero}) {{ $report($context, {site}, $DIVISION, 0, 0, 0, 0); {name} = 1; }}",
+            name,
+        )
+
+    def _is_divisor(self, node: Node) -> bool:
+        """Of integers, and one that may be 0."""
+        parent = self.flow.parents.get(node.id, node)
         if operator(parent) not in ("/", "%", "/=", "%=") or node != child(parent, "right"):
             return False
         kinds = {self.unit.type(part).kind for part in parent.named_children}
-        is_number = re.fullmatch(r"[1-9]\w*", self.unit.code(unbracketed(node)))
-        if "real" in kinds or is_number or self._names_a_constant(parent):
+        if "real" in kinds or re.fullmatch(r"[1-9]\w*", self.unit.code(unbracketed(node))):
             return False
         if kinds != {"integer"} and not self.unit.is_constant(parent):
             self.gap(parent, "a division whose type is not known")
         return kinds == {"integer"}
-
-    def _names_a_constant(self, node: Node) -> bool:
-        """Whether it is in the value of a constant, which may be the size of an array."""
-        variables = (v for each, _ in self.flow.ancestors(node) for v in self.unit.declared(each))
-        return self.unit.is_constant(node) and any(v.type.is_const for v in variables)
 
     def agreed(self, copy: Node, numbers: list[str]) -> str:
         site, vote = self.site(callee(copy), copy), ""
@@ -163,10 +197,14 @@ class Guarded(Converging):
             vote = f"$agree($context, {site}, {mixed});"
         return f"{vote} if (!$context->away) $context->unwaited = {site}; if (!$context->away)"
 
-    def started(self, local: Access, count: str, event: str) -> str:
+    def started(self, local: Access, far: Access, count: str, stride: str, event: str) -> str:
+        sides = (
+            f"$side({each.site}, {each.array}, {each.whole.address}, {int(each.kind == 'write')})"
+            for each in (local, far)
+        )
+        site, size = self.site("copies", local.node), local.whole.size
         return (
-            f"$start_copy($context, {local.site}, {local.array}, {local.whole.address}, "
-            f"{count} * {local.whole.size}, {int(local.kind == 'write')}, {event})"
+            f"$start_copy($context, {site}, {', '.join(sides)}, {size}, {count}, {stride}, {event})"
         )
 
     def awaited(self, event: str) -> str:
@@ -174,20 +212,27 @@ class Guarded(Converging):
 
     def returning(self, jump: Node, result: str) -> str:
         text = super().returning(jump, result)
-        if self.function != self.unit.kernel or not self._has_copies:
+        if self.function != self.unit.kernel or not self._copies:
             return text
         site = self.site("return", jump)
         return f"{{ if ($context->unwaited) $context->unwaited = {site}; {text} }}"
 
     def call(self, node: Node, arguments: list[Node]) -> str:
         name = callee(node)
-        if name in self.unit.definitions or name in COPIES:
-            return super().call(node, arguments)
-        if _IMAGE_CALL.fullmatch(name) and self._must_stay_inside(name, arguments):
-            return self._image(node, arguments)
-        if _FOR_A_WHOLE_SUB_GROUP.fullmatch(name):
+        if any(map(self.may_not_return, self.unit.called(node))):
+            return self._with_result(node, super().call(node, arguments))
+        if name not in self.unit.definitions and _FOR_A_WHOLE_SUB_GROUP.fullmatch(name):
             return self._in_sub_group(node, arguments)
         return super().call(node, arguments)
+
+    def unreturned(self, function: Function) -> str:
+        return f"$context->unreturned = {self.site('end', function.body.children[-1])};"
+
+    def _with_result(self, call: Node, text: str) -> str:
+        """A function may end without its `return`, as long as its caller does not mind."""
+        site = self.site("call", call, callee(call)) if self.flow.is_used(call) else 0
+        result = f"{value_type(self.unit.code(call))} $answer = {text};"
+        return expression(result, f"$take_result($context, {site});", "$answer")
 
     def _in_sub_group(self, call: Node, arguments: list[Node]) -> str:
         """A sub-group moves in step, so it can count who is there."""
@@ -205,33 +250,3 @@ class Guarded(Converging):
     def passed_in_sub_group(self, flags: str) -> str:
         """An expression for after a sub-group's own barrier."""
         return "(void)0"
-
-    def _must_stay_inside(self, name: str, arguments: list[Node]) -> bool:
-        """Unless a sampler says what lies outside the image."""
-        if len(arguments) == 2 + name.startswith("write"):
-            return True
-        variable = self.unit.variable(unbracketed(arguments[1]))
-        flags = self.unit.code((variable and variable.initial_value) or arguments[1])
-        is_whole = len(arguments) == 3 and self.unit.type(arguments[2]).kind == "integer"
-        return is_whole and "CLK_ADDRESS_NONE" in flags
-
-    def _image(self, call: Node, arguments: list[Node]) -> str:
-        name, image = callee(call), self.unit.code(arguments[0])
-        axes = _AXES.get(self.unit.type(arguments[0]).name)
-        if not axes:
-            self.gap(call, name)
-            return self.copy(call)
-        # An image and a sampler cannot be put into variables.
-        fixed = 2 if name.startswith("read") and len(arguments) == 3 else 1
-        setup, names = self.evaluated(call, arguments[fixed:])
-        site = self.site(name.partition("_")[0], call, self.unit.spelling(arguments[0]))
-        inside = " && ".join(
-            f"(uint){names[0]}{f'.s{n}' if len(axes) > 1 else ''} < (uint)get_image_{axis}({image})"
-            for n, axis in enumerate(axes)
-        )
-        action = f"{name}({', '.join([*map(self.unit.code, arguments[:fixed]), *names])})"
-        report = f"else $report($context, {site}, $IMAGE, 0, 0, 0, 0);"
-        if name.startswith("write"):
-            return expression(setup, f"if ({inside}) {action}; {report} (void)0")
-        pixel = f"{value_type(action)} $pixel = 0;"
-        return expression(setup, pixel, f"if ({inside}) $pixel = {action}; {report} $pixel")

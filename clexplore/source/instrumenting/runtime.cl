@@ -28,7 +28,7 @@ $ADDRESS_IN()
 #define async_work_group_strided_copy(into, source, count, stride, event) 0
 #define wait_group_events(count, events) ((void)0)
 
-enum { $ANY, $PRIVATE, $GLOBAL, $CONSTANT, $LOCAL };
+enum { $ANY, $PRIVATE, $GLOBAL, $CONSTANT, $LOCAL, $IMAGE };
 enum { $NULL, $LOST, $NAMELESS };
 
 // The array that a pointer was derived from. It travels beside the pointer, so an access that
@@ -37,10 +37,20 @@ typedef struct {
     ulong base, size;
     long cell;
     uint id, space, grain, is_unset;
+#if $FINDS
+    uint is_guessed;
+#endif
 } $Array;
+
+// An asynchronous copy that is under way, with its start in local and in global memory.
+typedef struct { ulong start; uint array, site, writes; } $Side;
+typedef struct { $Side near, far; ulong count, stride; uint size; int event; } $Copy;
 
 typedef struct {
     $Array arrays[$ARRAYS], returned;
+#if $FINDS
+    ulong lowest[$ARRAYS], highest[$ARRAYS]; // Of each array's pointers that were put into memory.
+#endif
     ulong group;
     uint item;
     $FIELDS
@@ -52,18 +62,69 @@ $INLINE $Array $array(uint id, uint space, ulong base, ulong size) {
     return array;
 }
 
-// For a pointer that was read from memory or made from a number: the array that it is in, or
-// else the nearest.
+#if $FINDS
+$INLINE bool $is_of($Array array, uint space) {
+    return array.id && (space == $ANY || space == array.space);
+}
+
+$INLINE void $keep($CONTEXT, $Array array, ulong pointer) {
+#define $WIDEN(n) \
+    if (array.id == n) { \
+        $context->lowest[n] = $context->highest[n] ? min($context->lowest[n], pointer) : pointer; \
+        $context->highest[n] = max($context->highest[n], pointer); \
+    }
+    $WIDEN($NAMELESS) $EACH_ARRAY($WIDEN)
+}
+
+// The array of a pointer that is fetched from memory. It is lost if several may have put it there.
+// If none did, it comes from another work-item or from a table, and is inside its array.
+$INLINE $Array $owner($CONTEXT, uint space, ulong pointer) {
+    $Array keeper = $array($NAMELESS, $ANY, 0, ULONG_MAX);
+    $Array holder = $array(pointer ? $LOST : $NULL, $ANY, 0, 0);
+#define $MAY_HAVE_KEPT(n) \
+    ($context->highest[n] && $context->lowest[n] <= pointer && pointer <= $context->highest[n])
+    uint keepers = $MAY_HAVE_KEPT($NAMELESS);
+#define $ASK(n) \
+    if ($is_of($context->arrays[n], space)) { \
+        if ($MAY_HAVE_KEPT(n)) { keeper = $context->arrays[n]; keepers++; } \
+        if (pointer - $context->arrays[n].base < $context->arrays[n].size) \
+            holder = $context->arrays[n]; \
+    }
+    $EACH_ARRAY($ASK)
+    if (keepers > 1) return $array($LOST, $ANY, 0, 0);
+    if (keepers) return keeper;
+    return holder;
+}
+
+// A variable whose place a new one takes has come to its end.
+$INLINE void $remember($CONTEXT, uint id, $Array array) {
+#define $REPLACE(n) \
+    if (n == id || ($context->arrays[n].space == $PRIVATE && array.space == $PRIVATE && \
+                    $context->arrays[n].base < array.base + array.size && \
+                    array.base < $context->arrays[n].base + $context->arrays[n].size)) { \
+        $context->arrays[n] = array; \
+        $context->arrays[n].id = n == id ? id : $NULL; \
+        $context->highest[n] = 0; \
+    }
+    $EACH_ARRAY($REPLACE)
+}
+#define $REMEMBER(id, array) $remember($context, id, array)
+
 $INLINE void $nearer(__private $Array *best, __private ulong *distance, $Array array, uint space,
                      ulong address) {
     ulong offset = address - array.base;
     ulong own = offset < array.size ? 0 : min(offset - array.size + 1, array.base - address);
-    if (array.id && (space == $ANY || space == array.space) && own < *distance) {
+    if ($is_of(array, space) && own < *distance) {
         *best = array;
         *distance = own;
     }
 }
+#else
+#define $keep(context, array, pointer)
+#define $REMEMBER(id, array)
+#endif
 
+// For a lost pointer, a guess: the array that the access is in, or else the nearest.
 $INLINE $Array $found($CONTEXT, $Array array, uint space, ulong address) {
 #if $FINDS
     if (array.id == $LOST) {
@@ -71,16 +132,11 @@ $INLINE $Array $found($CONTEXT, $Array array, uint space, ulong address) {
         array = $array($NULL, $ANY, 0, 0);
 #define $TRY(id) $nearer(&array, &distance, $context->arrays[id], space, address);
         if (address) { $EACH_ARRAY($TRY) }
+        array.is_guessed = true;
     }
 #endif
     return array;
 }
-
-#if $FINDS
-#define $REMEMBER(id, array) $context->arrays[id] = array
-#else
-#define $REMEMBER(id, array)
-#endif
 
 $INLINE uint $group_size(void) { return get_local_size(0) * get_local_size(1) * get_local_size(2); }
 

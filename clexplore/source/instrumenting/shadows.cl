@@ -135,13 +135,15 @@ $INLINE ulong $read_anew($CONTEXT, uint cell, ulong old, ulong mine) {
 
 $INLINE void $pass_in_sub_group($CONTEXT, uint flags) {
     $context->local_turns += (flags & CLK_LOCAL_MEM_FENCE) != 0;
-    $context->global_turns += (flags & CLK_GLOBAL_MEM_FENCE) != 0;
+    $context->global_turns += (flags & (CLK_GLOBAL_MEM_FENCE | $IMAGE_FENCE)) != 0;
 }
 
 // Where sub-groups have barriers, one pass takes each for a single work-item. A second looks
 // within them: there no two share an epoch, so they never clash with each other.
-$INLINE ulong $epoch($CONTEXT, bool is_local) {
-    ulong epoch = is_local ? $context->local_epoch : $context->global_epoch;
+$INLINE ulong $epoch($CONTEXT, uint space) {
+    bool is_local = space == $LOCAL;
+    ulong epoch = is_local ? $context->local_epoch
+        : space == $IMAGE ? $context->image_epoch : $context->global_epoch;
 #if $SUB_GROUPS
     ulong turns = is_local ? $context->local_turns : $context->global_turns;
     if ($context->is_within) return (epoch + turns) * get_num_sub_groups() + get_sub_group_id();
@@ -157,21 +159,35 @@ $INLINE uint $racing_item($CONTEXT) {
 }
 
 $INLINE void $count_barriers($CONTEXT) {
-    if (($epoch($context, true) | $epoch($context, false)) >> ($WHO_AT - $EPOCH_AT))
-        $context->counts[$MANY_BARRIERS] = 1;
+    ulong most = $epoch($context, $LOCAL) | $epoch($context, $GLOBAL) | $epoch($context, $IMAGE);
+    if (most >> ($WHO_AT - $EPOCH_AT)) $context->counts[$MANY_BARRIERS] = 1;
 }
 
 // No barrier orders an access to what an asynchronous copy is still moving.
 $INLINE void $meet_copies($CONTEXT, uint site, $Array array, ulong offset, ulong size, uint kinds) {
     ulong group = ($context->group << $ITEM_BITS | ((1 << $ITEM_BITS) - 1)) << $WHO_AT;
-    for (int n = 0; n < $COPIES; n++) {
-        __typeof__($context->copies[0]) copy = $context->copies[n];
-        ulong first = max(offset, copy.start);
-        if (copy.event && copy.array == array.id && (copy.writes || (kinds & ~$READ)) &&
-            first < min(offset + size, copy.start + copy.size))
+    $EACH_COPY(n) {
+        $Copy copy = $context->copies[n];
+        $Side side = copy.near;
+        if (array.space != $LOCAL) side = copy.far;
+        if (!copy.event || side.array != array.id || !(side.writes || (kinds & ~$READ))) continue;
+        ulong first = max(offset, side.start), step = copy.size;
+        if (array.space != $LOCAL && copy.stride > 1) {
+            step *= copy.stride;
+            ulong past = (first - side.start) % step;
+            if (past >= copy.size) first += step - past;
+        }
+        if (first < min(offset + size, side.start + copy.count * step))
             $report($context, site, $RACE, array.id, first, array.size,
-                    group | (ulong)copy.site << $SITE_AT | (copy.writes ? $WRITE : $READ));
+                    group | (ulong)side.site << $SITE_AT | (side.writes ? $WRITE : $READ));
     }
+}
+
+// A pixel has one cell. Two colours that differ in one channel never give the same number.
+$INLINE uint $mixed(uint4 colour) {
+    uint mixed = rotate(colour.x * 2654435761u, 13u) ^ colour.y;
+    mixed = rotate(mixed * 2654435761u, 13u) ^ colour.z;
+    return rotate(mixed * 2654435761u, 13u) ^ colour.w;
 }
 
 // Notes an access. Returns whether it met an unset cell; if `is_lenient`, only such cells.
@@ -181,8 +197,8 @@ $INLINE bool $touch($CONTEXT, uint site, $Array array, ulong address, ulong size
     if (!array.grain) return false;
     bool is_local = array.space == $LOCAL, is_passive = sets == $KEEPS && !(kinds & $WRITE);
     ulong offset = address - array.base;
-    if (is_local) $meet_copies($context, site, array, offset, size, kinds);
-    ulong epoch = $epoch($context, is_local) << $EPOCH_AT;
+    $meet_copies($context, site, array, offset, size, kinds);
+    ulong epoch = $epoch($context, array.space) << $EPOCH_AT;
     ulong item = is_group ? (1 << $ITEM_BITS) - 1 : $racing_item($context);
     ulong mine = ($context->group << $ITEM_BITS | item) << $WHO_AT | (epoch & $EPOCH_MASK) |
         (ulong)site << $SITE_AT | kinds;

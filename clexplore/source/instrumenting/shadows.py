@@ -11,9 +11,10 @@ from clexplore.model.ndrange import NDRange
 from clexplore.source.instrumenting.accesses import Access
 from clexplore.source.instrumenting.expressions import Typed
 from clexplore.source.instrumenting.flow import Flow
-from clexplore.source.instrumenting.guards import Guarded
+from clexplore.source.instrumenting.guards import FEW_COPIES, Guarded
+from clexplore.source.instrumenting.images import IMAGE_CALL, PIXEL_BYTES
 from clexplore.source.instrumenting.peeks import is_peek
-from clexplore.source.instrumenting.unit import running_parts
+from clexplore.source.instrumenting.unit import callee, running_parts
 from clexplore.source.names import Type, Variable
 
 READ, WRITE, ATOMIC, GROUPS, SET = 1, 2, 4, 0x80, 0x100
@@ -51,7 +52,7 @@ def _smallest_bytes(kind: Type) -> int:
 
 
 class Shadowed(Guarded):
-    """`shared` has the names of the arguments behind each buffer, and `unset` those of some.
+    """`shared` has the names of the arguments behind each memory, and `unset` those of some.
 
     `has_warps` says that the device takes the PTX by which a warp's work-items compare notes.
     `locks` that it has no 64-bit atomics.
@@ -68,13 +69,16 @@ class Shadowed(Guarded):
         unset: Collection[str],
         has_warps: bool = False,
         locks: bool = False,
+        copies: int = FEW_COPIES,
     ) -> None:
-        super().__init__(unit, flow, ndrange)
+        super().__init__(unit, flow, ndrange, copies)
         self._shared, self._unset, self._has_warps = shared, unset, has_warps
         self._locks = locks
         self._who_bits = max(math.prod(ndrange.num_groups or ()).bit_length() + self.item_bits, 23)
         self._grains: dict[Variable, int] = {}
-        self._written: set[Variable] = set()
+        calls = [(n, IMAGE_CALL.fullmatch(callee(n))) for f in unit.functions for n in f.nodes]
+        writes = (node for node, match in calls if match and match[1] == "write")
+        self._written = {image for call in writes for image in self.images(call)}
         self._taint = ""
         """While the right side of a store to local memory is rewritten, its flag's name."""
         self._tainted: set[str] = set()
@@ -127,9 +131,9 @@ class Shadowed(Guarded):
         if not self.has_local:
             return super().prologue()
         return (
-            f"{super().prologue()} $context->next_cell = -$local_start; "
+            "$context->next_cell = -$local_start; "
             "for (uint $at = $context->item; $at < $local_cells; $at += $group_size()) "
-            "$local_shadow[$at] = 0; barrier(CLK_LOCAL_MEM_FENCE);"
+            f"$local_shadow[$at] = 0; barrier(CLK_LOCAL_MEM_FENCE); {super().prologue()}"
         )
 
     def epilogue(self) -> str:
@@ -207,6 +211,18 @@ class Shadowed(Guarded):
             f"if ({touch}) $report($context, {site}, $UNSET, {array}.id, "
             f"{part.address} - {array}.base, {array}.size, 0);"
         )
+
+    def follows_pixels(self, images: tuple[Variable, ...]) -> bool:
+        names = {image.name for image in images}
+        return any(self.grain(each) for each in self._shared if not names.isdisjoint(each))
+
+    def record_pixel(self, site: int, image: str, offset: str, colour: str) -> str:
+        touch = f"$touch($context, {site}, {image}, {offset}, {PIXEL_BYTES}"
+        if colour:
+            stored = "(__private const uchar *)&$colour"
+            return f"uint $colour = $mixed({colour}); {touch}, {WRITE}, {stored}, $SETS, 0, 0);"
+        report = f"$report($context, {site}, $UNSET, {image}.id, {offset}, {image}.size, 0);"
+        return f"if ({touch}, {READ}, 0, $KEEPS, 0, 0)) {report}"
 
     def _is_only_copied(self, read: Node) -> bool:
         """Whether the store to local memory is all that its value can affect."""

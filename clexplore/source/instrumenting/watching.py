@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from tree_sitter import Node
 
 from clexplore.model.ndrange import NDRange
+from clexplore.source.instrumenting.copying import expression, value_type
 from clexplore.source.instrumenting.expressions import Typed
 from clexplore.source.instrumenting.flow import Flow, condition
-from clexplore.source.instrumenting.functions import expression, value_type
 from clexplore.source.instrumenting.guards import Guarded
 from clexplore.source.instrumenting.unit import Function, running_parts
 from clexplore.source.names import LOOPS, Type, Variable, operator, unbracketed
@@ -94,8 +94,7 @@ class Watching(Guarded):
             return f"{{ $turns_{node.start_byte} = 0; {super().statement(node)} }}"
         text = super().statement(node)
         for variable in self.unit.declared(node):
-            is_in_header = self.flow.parents[node.id].type == "for_statement"
-            if self._stays_constant(variable) and variable.type.number and not is_in_header:
+            if self.stays_constant(variable):
                 site = self._entry("assign", variable.node, variable.type)
                 text += self._note(site, value_type(variable.name), variable.name)
         return text
@@ -105,14 +104,10 @@ class Watching(Guarded):
         turns = f"$turns_{loop.start_byte}"
         return f"{super().each_turn(loop)} if (++{turns} > $context->most_turns) break;"
 
-    def _stays_constant(self, variable: Variable) -> bool:
-        value = variable.initial_value
-        return bool(value and variable.type.is_const and self.unit.is_constant(value))
-
     def initial(self, variable: Variable, value: Node) -> str:
         text = super().initial(variable, value)
         is_value = variable.type.kind not in ("array", "other") and value.type != "initializer_list"
-        if not is_value or self._stays_constant(variable):
+        if not is_value or self.stays_constant(variable):
             return text
         site = self._entry("assign", variable.node, variable.type)
         return self._passed_on(site, f"__typeof__({variable.name})", text)
