@@ -23,6 +23,7 @@ from tests.support import device_of
 
 AMPLE = {"repeat": 1, "budget": 60}
 IDS = np.arange(64)
+LOGISTIC, SINC = 1 / (1 + np.exp(-2.0 * IDS)), np.sinc(IDS / np.pi)
 MISCOMPILED = """kernel void k(global int *y, int m) {
     int l = get_local_id(0);
     __local int s; s = 0; int seed = 0;
@@ -134,6 +135,31 @@ def test_a_float_among_doubles_is_named(cpu, body, named):
     run = run_on(cpu, "double", body, IDS * 0.1)
     assert causes_of(run) == [("approximation", 3)]
     assert run.findings[1].message.startswith(named)
+
+
+@pytest.mark.parametrize(
+    ("body", "right", "kind", "named"),
+    [
+        ("float e = exp(2.f * i);\ny[i] = e / (1 + e);", LOGISTIC, "overflow", "`exp(2.f * i)`"),
+        ("float x = i * 1e19f, s = x * x;\ny[i] = sqrt(s);", IDS * 1e19, "overflow", "`x * x`"),
+        ("float r = 1.f / i;\ny[i] = sin((float)i) * r;", SINC, "not-finite", "`1.f / i`"),
+    ],
+    ids=["exp", "square", "division"],
+)
+def test_the_operation_that_gives_an_infinity_is_named(cpu, body, right, kind, named):
+    run = run_on(cpu, "float", body, right)
+    assert causes_of(run) == [(kind, 3)]
+    assert run.findings[1].message.startswith(named)
+
+
+def test_an_infinity_that_does_no_harm_is_not_blamed(cpu):
+    run = run_on(cpu, "float", "y[i] = i > 60 ? 0 : fmin(exp(2.f * i), 1.f);", 1)
+    assert causes_of(run) == []
+
+
+def test_a_stray_rounding_is_named(cpu):
+    run = run_on(cpu, "float", "y[i] = floor(i * 0.3f) * 0.5f;", IDS * 0.15)
+    assert causes_of(run) == [("approximation", 3)] and "whole number" in str(run)
 
 
 def test_fast_math_is_named(device):

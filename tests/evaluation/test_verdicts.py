@@ -141,8 +141,15 @@ def test_an_approximation_excuses_only_its_own_errors(cpu, body, right, options,
             1,
             "unsure",
         ),
+        ("y[i] = round(x[i] * 1e5f) / 1e5f;", 1, "wrong"),
+        ("y[i] = (int)(x[i] * 1e5f + 0.5f) / 1e5f;", 1, "wrong"),
+        (
+            "float t = x[i] * 37.3f, w = floor(t); y[i] = (t - w) * 3.1f + w * 3.1f;",
+            115.63,
+            "right",
+        ),
     ],
-    ids=["round", "int sum", "half"],
+    ids=["round", "int sum", "half", "five decimals", "cast", "fraction"],
 )
 def test_coarser_rounding_than_the_types_is_not_called_correct(cpu, body, factor, expected):
     assert verdict(cpu, body, ONE_TO_TWO * factor)[0] == expected
