@@ -12,6 +12,7 @@ from clexplore.labs.access_log import AccessLog, Undecided, access_logs
 from clexplore.labs.cases import Case, make_case
 from clexplore.labs.exercise import Exercise, ExerciseError, Rule
 from clexplore.labs.grade import Grade, Ruling, Trial
+from clexplore.labs.rules import first_of
 from clexplore.labs.unset import unset_variable
 from clexplore.model.check import Check
 from clexplore.model.errors import KernelTimeout, LaunchError, OptionError
@@ -119,7 +120,7 @@ def _rulings(exercise: Exercise, case: Case, run: Run) -> Iterator[Ruling]:
 
     for rule in exercise.rules:
         try:
-            yield Ruling(rule.demand, next(filter(None, problems(rule)), ""))
+            yield Ruling(rule.demand, first_of(problems(rule)) or "")
         except Undecided as why:
             yield Ruling(rule.demand, unknown=why.problem)
         except OptionError as error:

@@ -40,7 +40,7 @@ def at_most(access_log: AccessLog, found: int, limit: float, sentence: str) -> s
     return None
 
 
-def _first(problems: Iterator[str | None]) -> str | None:
+def first_of(problems: Iterator[str | None]) -> str | None:
     return next(filter(None, problems), None)
 
 
@@ -48,7 +48,7 @@ def shared(**limits: int) -> Rule:
     """No work-item touches more different elements of each named array than its limit."""
 
     def problem(access_log: AccessLog) -> str | None:
-        return _first(
+        return first_of(
             at_most(
                 access_log,
                 access_log.widest("any", name),
@@ -68,7 +68,7 @@ def in_parallel(**limits: int) -> Rule:
     """
 
     def problem(access_log: AccessLog) -> str | None:
-        return _first(
+        return first_of(
             at_most(
                 access_log,
                 access_log.steps(kind, name),
@@ -77,7 +77,7 @@ def in_parallel(**limits: int) -> Rule:
             )
             for name, limit in limits.items()
             for kind in ("read", "write")
-        ) or _first(
+        ) or first_of(
             at_most(
                 access_log,
                 access_log.steps("atomic", name),
@@ -195,7 +195,7 @@ def _not_local(access_log: AccessLog) -> str | None:
 
 def _atomic(access_log: AccessLog) -> str | None:
     sites = (access_log.elements("atomic", space).site for space in _SPACES)
-    return _first(f"{access_log.place(int(each[0]))} is one." for each in sites if len(each))
+    return first_of(f"{access_log.place(int(each[0]))} is one." for each in sites if len(each))
 
 
 def _or_on_traffic(

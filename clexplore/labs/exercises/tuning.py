@@ -6,7 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from clexplore.labs.access_log import LOCAL, AccessLog
 from clexplore.labs.exercise import Exercise, Rule
 from clexplore.labs.exercises.data import FEW, by_group, floats, integers, odd
-from clexplore.labs.rules import at_most, shared
+from clexplore.labs.rules import at_most, first_of, shared
 from clexplore.model.types import Array
 
 
@@ -28,7 +28,7 @@ def _not_unrolled(access_log: AccessLog, w: int) -> str | None:
 def _not_tiled(access_log: AccessLog, k: int) -> str | None:
     """One read for each tile, with room for clamped indices and for fetching ahead."""
     limits = {"A": 2 * -(-k // 8), "B": 2 * -(-k // 8), LOCAL: 8 * k}
-    problems = (
+    return first_of(
         at_most(
             access_log,
             access_log.most("read", name),
@@ -37,7 +37,6 @@ def _not_tiled(access_log: AccessLog, k: int) -> str | None:
         )
         for name, limit in limits.items()
     )
-    return next(filter(None, problems), None)
 
 
 EXERCISES = [
