@@ -19,7 +19,8 @@ from clexplore.model.launch import Memory
 from clexplore.model.point import NARROWED
 from clexplore.model.spelling import spell
 from clexplore.model.types import Array
-from clexplore.planning.resolver import Configuration, Prepared
+from clexplore.planning.prepared import Prepared
+from clexplore.planning.resolver import Configuration
 from clexplore.planning.scope import Scope
 
 

@@ -18,7 +18,7 @@ from clexplore.model.errors import Error
 from clexplore.model.launch import Argument, Launch, Memory, Value
 from clexplore.model.schedule import Schedule, Write
 from clexplore.model.types import Array
-from clexplore.planning.resolver import Prepared
+from clexplore.planning.prepared import Prepared
 from clexplore.source import arithmetic
 
 

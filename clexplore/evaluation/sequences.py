@@ -156,19 +156,25 @@ def inspect_kernels(recorder: Recorder, run: Run, views: Sequence[str], at: int 
     """Views of each kernel's first launch, or of one step. The run's own are the costliest's."""
     schedule, trace = run.schedule, run.trace
     assert schedule and trace
-    firsts = {launch.signature.name: n for n, launch in reversed([*enumerate(schedule.launches)])}
+    labels = trace.column("label")[trace.launches]
+    firsts = np.unique(labels, return_index=True)[1].tolist()
     parts = dict(run.parts)
-    for number, step, launch in launches_at(
-        recorder, schedule, [*firsts.values()] if at is None else [at]
-    ):
-        name = launch.signature.name
+    for number, step, launch in launches_at(recorder, schedule, firsts if at is None else [at]):
+        name = str(labels[number])
         alike = trace.which == trace.which[trace.launches[number]]
         durations = np.extract(alike, trace.end_ns - trace.start_ns)[:_SAMPLES_OF_A_PART].tolist()
         timing = summarize([(each, 0) for each in durations], run.device, "repeat", False)
         launch = with_local_size(launch)
         note = f"{step.label(number)[0].upper()}{step.label(number)[1:]}: {launch.ndrange}"
-        part = Run(name, run.device, launch.ndrange, launch.program.digest, timing, notes=(note,))
+        part = Run(
+            launch.signature.name,
+            run.device,
+            launch.ndrange,
+            launch.program.digest,
+            timing,
+            notes=(note,),
+        )
         part = replace(parts.get(name, part), launch=launch, plan=run.plan, in_flags=run.in_flags)
         parts[name] = replace(inspection.inspect(part, views), launch=None, plan=None)
-    costliest = parts[max(parts, key=lambda name: trace.kernels[name].total_ns)]
+    costliest = parts[max(parts, key=lambda name: trace.variants[name].total_ns)]
     return replace(run, parts=parts, **{view: getattr(costliest, view) for view in views})

@@ -13,7 +13,8 @@ from clexplore.model.sweep import Row, Status
 from clexplore.model.timing import Event, Timing, Work
 from clexplore.model.trace import Trace
 from clexplore.model.types import Array
-from clexplore.planning.resolver import Configuration, Prepared
+from clexplore.planning.prepared import Prepared
+from clexplore.planning.resolver import Configuration
 
 _STATUSES: dict[type, Status] = {
     BuildError: "build-failed",

@@ -31,10 +31,10 @@ def step_chart(trace: Trace, step: int, y_label: str, width: int) -> Markup:
     across = svg.linear_axis(-0.5, count - 0.5, "step", whole=True)
     up = svg.time_axis(0, max(heights) * 1.1, y_label)
     plot = svg.Plot("Time of each launch", across, up, width)
-    colours = dict(zip(trace.kernels, _COLOURS, strict=False))
+    colours = dict(zip(trace.variants, _COLOURS, strict=False))
     for (first, end), height in zip(spans, heights, strict=True):
         left, right, top = plot.x(first - 0.5), plot.x(end - 0.5), plot.y(height)
-        name = trace.activities[trace.which[launches[first]]].name
+        name = trace.activities[trace.which[launches[first]]].label
         colour = svg.ORANGE if first <= step < end else colours.get(name, "#999")
         gap = min((right - left) * 0.15, 4)
         plot.rect(left + gap, top, right - left - 2 * gap, plot.bottom - top, colour)

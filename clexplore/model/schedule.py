@@ -10,7 +10,7 @@ import numpy as np
 
 from clexplore.model.device import Device
 from clexplore.model.launch import Launch, Memory
-from clexplore.model.program import Excerpt
+from clexplore.model.program import Excerpt, Program
 from clexplore.model.timing import EventKind
 from clexplore.model.trace import Activity, Trace
 from clexplore.model.types import Array
@@ -160,12 +160,19 @@ class Schedule:
         which = np.fromiter(map(own.__getitem__, self.steps), np.int32, len(self.steps))
         return Trace(ordered, which, *(stamps - stamps.min()).T)
 
+    @cached_property
+    def _variants(self) -> dict[str, dict[Program, str]]:
+        namesakes: dict[str, list[Program]] = {}
+        for launch in self.kernels:
+            namesakes.setdefault(launch.signature.name, []).append(launch.program)
+        return {name: _told_apart(programs) for name, programs in namesakes.items()}
+
     def _activity(self, step: Step) -> Activity:
         action = step.action
         if isinstance(action, Launch):
-            return Activity(
-                "kernel", action.signature.name, step.queue, action.ndrange, 0, step.origin
-            )
+            name = action.signature.name
+            variant = self._variants[name][action.program]
+            return Activity("kernel", name, step.queue, action.ndrange, 0, step.origin, variant)
         *_, memory = uses_of(action)
         name, nbytes = self.uses[memory].name, memory.data.nbytes
         return Activity(KINDS[type(action)], name, step.queue, None, nbytes, step.origin)
@@ -173,6 +180,15 @@ class Schedule:
     @property
     def nbytes(self) -> int:
         return sum(memory.data.nbytes for memory in self.uses)
+
+
+def _told_apart(programs: list[Program]) -> dict[Program, str]:
+    """By the macros and options that they do not share, or else by the order of first use."""
+    shared = set(programs[0].options).intersection(*(each.options for each in programs))
+    own = [" ".join(o.removeprefix("-D") for o in p.options if o not in shared) for p in programs]
+    if len(programs) > 1 and (len(set(own)) < len(own) or not all(own)):
+        own = [f"version {number}" for number in range(1, len(own) + 1)]
+    return dict(zip(programs, own, strict=True))
 
 
 def _moved(value: Any, others: Mapping[Memory, Memory]) -> Any:

@@ -24,6 +24,12 @@ class Activity:
     nbytes: int = 0
     origin: Excerpt | None = None
     """The line of Python that asked for it."""
+    variant: str = ""
+    """What tells its kernel from others of that name."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.variant})" if self.variant else self.name
 
 
 @dataclass(frozen=True)
@@ -87,21 +93,30 @@ class Trace:
 
     @cached_property
     def totals(self) -> dict[tuple[str, str], Total]:
-        """By kind and name, in the order of first use."""
+        """By kind and label, in the order of first use."""
+        return self._totals(lambda each: each.label)
+
+    @property
+    def kernels(self) -> dict[str, Total]:
+        """By name, which several may share."""
+        return _of_kernels(self._totals(lambda each: each.name))
+
+    @property
+    def variants(self) -> dict[str, Total]:
+        """Each kernel on its own, by label."""
+        return _of_kernels(self.totals)
+
+    def _totals(self, name_of: Callable[[Activity], str]) -> dict[tuple[str, str], Total]:
         size = len(self.activities)
         counts = np.bincount(self.which, minlength=size).tolist()
         times = np.bincount(self.which, self.end_ns - self.start_ns, size).tolist()
         found: dict[tuple[str, str], Total] = {}
         for each, count, time in zip(self.activities, counts, times, strict=True):
-            known = found.get((each.kind, each.name), Total(0, 0))
-            found[each.kind, each.name] = Total(
+            known = found.get(key := (each.kind, name_of(each)), Total(0, 0))
+            found[key] = Total(
                 known.count + count, known.total_ns + int(time), known.nbytes + count * each.nbytes
             )
         return found
-
-    @property
-    def kernels(self) -> dict[str, Total]:
-        return {name: total for (kind, name), total in self.totals.items() if kind == "kernel"}
 
     @property
     def span_ns(self) -> int:
@@ -117,6 +132,10 @@ class Trace:
         reach = np.maximum.accumulate(end)
         start[1:] = np.maximum(start[1:], reach[:-1])
         return int(np.maximum(end - start, 0).sum())
+
+
+def _of_kernels(totals: dict[tuple[str, str], Total]) -> dict[str, Total]:
+    return {name: total for (kind, name), total in totals.items() if kind == "kernel"}
 
 
 class Launches(Sequence[LaunchRecord]):

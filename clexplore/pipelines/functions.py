@@ -30,7 +30,8 @@ from clexplore.pipelines.arrays import DeviceArray, checked_dtype
 from clexplore.pipelines.launching import Launcher, kernel_within
 from clexplore.pipelines.recorder import Recorder
 from clexplore.pipelines.workspace import Workspace, weightless_zeros
-from clexplore.planning.resolver import Configuration, Prepared, Resolver
+from clexplore.planning.prepared import Prepared
+from clexplore.planning.resolver import Configuration, Resolver
 from clexplore.planning.scope import MISSING
 
 
@@ -43,6 +44,8 @@ class FunctionResolver(Resolver):
         assert plan.function
         super().__init__(plan, plan.function.usual_device)
         self._inputs: dict[str, Bound] = {}
+        self.launched: dict[Plan, None] = {}
+        """The kernels of the latest run."""
 
     def at(self, point: Mapping[str, Any]) -> Configuration:
         return FunctionConfiguration(self, Point(point))
@@ -50,6 +53,14 @@ class FunctionResolver(Resolver):
     @property
     def memories(self) -> set[Memory]:
         return {_memory(bound) for bound in self._inputs.values()}
+
+    def launcher(
+        self, configuration: Configuration, workspace: Workspace, values: Mapping[str, Any]
+    ) -> Launcher:
+        """For a new run, which becomes the latest."""
+        launcher = Launcher(configuration, workspace, values)
+        self.launched = launcher.kernels
+        return launcher
 
     def input(self, name: str, value: Any) -> Bound:
         """An array argument. While it stays the same, so does its buffer on the device."""
@@ -136,12 +147,12 @@ def run_function(
     configuration: FunctionConfiguration, prepared: Prepared, recorder: Recorder
 ) -> tuple[Prepared, Collected]:
     """An exception of the function's own comes through as it is."""
-    plan, values = configuration.plan, configuration.values()
+    plan, resolver, values = configuration.plan, configuration.resolver, configuration.values()
     assert plan.function
     workspace = Workspace(recorder, plan)
     arrays: dict[str, DeviceArray] = {}
     try:
-        with workspace.opened(), Launcher(configuration, workspace, values) as launcher:
+        with workspace.opened(), resolver.launcher(configuration, workspace, values) as launcher:
             for name, bound in prepared.bound.items():
                 twins = (each for each in arrays.values() if each.memory is bound.argument)
                 if (array := next(twins, None)) is None:

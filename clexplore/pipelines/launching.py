@@ -104,7 +104,7 @@ class Launcher:
         self._plan, self._workspace, scope = configuration.plan, workspace, configuration.scope
         self._is_placed = self._plan.device is not None or DEVICE in configuration.point
         self._configuration = configuration
-        self._launched = configuration.resolver.launched = {}
+        self.kernels: dict[Plan, None] = {}
         self._macros = {name: scope.named(name) for name in self._plan.defines}
         self._numbers = {n: v for n, v in values.items() if isinstance(v, numbers.Real)}
         self._timeout_s = scope.number("timeout") or DEFAULT_TIMEOUT_S
@@ -185,7 +185,7 @@ class Launcher:
             self._workspace.notes[
                 f"The function's {names} also set that macro of {kernel.kernel}."
             ] = None
-        self._launched[kernel] = None
+        self.kernels[kernel] = None
         configuration = kernel_within(
             self._configuration, kernel, recorder.device, passed, self._macros
         )

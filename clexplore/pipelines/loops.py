@@ -20,7 +20,8 @@ from clexplore.model.spelling import spell
 from clexplore.model.timing import Work
 from clexplore.pipelines.recorder import MOST_LAUNCHES, Recorder, too_many_steps
 from clexplore.pipelines.workspace import weightless_zeros
-from clexplore.planning.resolver import Configuration, Prepared
+from clexplore.planning.prepared import Prepared
+from clexplore.planning.resolver import Configuration
 from clexplore.planning.scope import MISSING
 
 

@@ -4,13 +4,13 @@ import contextlib
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
-from clexplore.binding.arguments import Binder, Bound, NewArray
+from clexplore.binding.arguments import Binder, NewArray
 from clexplore.engine import discovery, programs
 from clexplore.model import wording
 from clexplore.model.device import Device
@@ -22,7 +22,7 @@ from clexplore.model.ndrange import NDRange, Shape
 from clexplore.model.plan import OPTIONS, Plan
 from clexplore.model.point import DEVICE, NARROWED, PADDED, Point
 from clexplore.model.presentable import Presentable
-from clexplore.model.program import Build, Diagnostic, Program
+from clexplore.model.program import Build, Program
 from clexplore.model.schedule import Schedule
 from clexplore.model.signature import Parameter, Signature
 from clexplore.model.spelling import spell
@@ -33,6 +33,7 @@ from clexplore.planning.matching import (
     dimension_warnings,
     inferred_size,
 )
+from clexplore.planning.prepared import Prepared
 from clexplore.planning.scope import MISSING, Circular, Memo, Scope, spread_choices, to_shape
 from clexplore.planning.values import c_text, plain_value
 from clexplore.source.dimensions import dimensions_read
@@ -60,8 +61,6 @@ class Resolver:
         self.memo: Memo = {}
         self._binder = Binder(self.device)
         self.programs: dict[ProgramKey, Program] = {}
-        self.launched: dict[Plan, None] = {}
-        """For a pipeline, the kernels of its latest run."""
 
     def at(self, point: Mapping[str, Any]) -> "Configuration":
         return Configuration(self, Point(point))
@@ -96,29 +95,6 @@ def _named_devices(selectors: list[discovery.Selector]) -> dict[str, Device]:
         if device not in found.values():
             found[f"{name} #{device.position[1]}" if name in found else name] = device
     return found
-
-
-@dataclass(frozen=True, eq=False)
-class Prepared:
-    """A schedule, with the way back from its arguments to the user's values."""
-
-    schedule: Schedule
-    bound: dict[str, Bound]
-    work: Work
-    notes: tuple[str, ...] = ()
-    warnings: tuple[Diagnostic, ...] = ()
-    build_ns: int | None = None
-    """None if earlier builds were used again."""
-    ends: Mapping[str, Memory] = field(default_factory=dict)
-    """For a sequence that has run: the buffer in which each output ends."""
-    fits_other_data: bool = True
-    """Its steps would be the same for other values in the arrays."""
-    returned: Any = None
-    """By a pipeline's function, with NumPy arrays for its device arrays."""
-
-    @property
-    def launch(self) -> Launch:
-        return self.schedule.launches[0]
 
 
 class Configuration:

@@ -47,7 +47,7 @@ KEYS: dict[type, str] = {
     timing.Overheads: "build_ns first_launch_ns upload_ns download_ns",
     timing.Work: "bytes flops python_ns",
     trace.Trace: "activities which start_ns end_ns",
-    trace.Activity: "kind name queue ndrange nbytes origin",
+    trace.Activity: "kind name queue ndrange nbytes origin variant",
     Recording: """title wall_ns trace devices findings cautions kept unkept limit_bytes error
         is_data_left_out in_flags""",
     KeptLaunch: "step source ndrange arguments data",

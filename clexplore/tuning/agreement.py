@@ -16,7 +16,7 @@ from clexplore.measure.verify import mismatches
 from clexplore.model import wording
 from clexplore.model.launch import Memory
 from clexplore.model.types import Array
-from clexplore.planning.resolver import Prepared
+from clexplore.planning.prepared import Prepared
 
 Member = TypeVar("Member")
 

@@ -79,7 +79,8 @@ def table(trace: Trace, whole_ns: float) -> Table:
 
 def _legend(trace: Trace) -> dict[str, str]:
     """The colour of each label. The kernels that take longest have colours of their own."""
-    ranked = sorted(trace.kernels, key=lambda name: -trace.kernels[name].total_ns)
+    kernels = trace.variants
+    ranked = sorted(kernels, key=lambda label: -kernels[label].total_ns)
     colours = dict(zip(ranked, _KERNEL_COLOURS, strict=False))
     for each in trace.activities:
         label = _label(each, colours)
@@ -90,7 +91,11 @@ def _legend(trace: Trace) -> dict[str, str]:
 def _label(activity: Activity, colours: Mapping[str, str]) -> str:
     if activity.kind != "kernel":
         return f"({activity.kind})"
-    return activity.name if activity.name in colours else "other kernels"
+    return activity.label if activity.label in colours else "other kernels"
+
+
+def _bare(label: str) -> str:
+    return label[1:-1] if label.startswith("(") else label
 
 
 def _lanes(
@@ -133,12 +138,12 @@ def _lanes(
             shares = [_share(start[mask], end[mask], edges) for mask in kinds]
             plot.bitmap(plot.left, y - 9, plot.right - plot.left, 18, _stacked(shares, colours))
     if legend:
-        plot.legend_below([(label.strip("()")[:32], colour) for label, colour in colours.items()])
+        plot.legend_below([(_bare(label)[:32], colour) for label, colour in colours.items()])
     return plot.markup()
 
 
 def _tip(activity: Activity, duration_ns: int) -> str:
-    what = activity.name if activity.kind == "kernel" else f"{activity.kind} {activity.name}"
+    what = activity.label if activity.kind == "kernel" else f"{activity.kind} {activity.name}"
     size = activity.ndrange or (activity.nbytes and wording.byte_size(activity.nbytes))
     parts = [wording.duration(duration_ns), size, activity.origin and activity.origin.place]
     return f"{what}: {'; '.join(map(str, filter(None, parts)))}"

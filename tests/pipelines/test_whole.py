@@ -101,6 +101,36 @@ def test_watch_and_inspect_choose_a_step(cpu):
     assert scanned.traffic is not None and "Inside add_before" in str(scanned)
 
 
+@pytest.mark.parametrize(
+    ("bodies", "steps", "labels"),
+    [
+        (("STEP", "STEP"), (1, 2), ["bump (STEP=1)", "bump (STEP=2)"]),
+        (("STEP", "STEP + 1"), (1, 1), ["bump (version 1)", "bump (version 2)"]),
+    ],
+    ids=["macros", "sources"],
+)
+def test_kernels_of_one_name_are_reported_apart(cpu, tmp_path, bodies, steps, labels):
+    text = "kernel void bump(global int *x) {{ x[get_global_id(0)] += {}; }}"
+    first, second = (
+        Kernel(text.format(body), device=cpu, defines={"STEP": step})
+        for body, step in zip(bodies, steps, strict=True)
+    )
+
+    @clexplore.pipeline
+    def both(x):
+        first[8](x)
+        second[4](x)
+        second[4](x)
+
+    run = both.run({"x": INTS}, repeat=1, inspect="traffic")
+    assert run.kernels["bump"].count == 3
+    written = {label: part.traffic.written_bytes for label, part in run.parts.items()}
+    assert written == dict(zip(labels, (32, 16), strict=True))
+    run.save(tmp_path / "run.json")
+    report = str(clexplore.load(tmp_path / "run.json"))
+    assert all(label in report for label in labels)
+
+
 def test_poison_shows_what_a_pipeline_left_unwritten(cpu):
     k = kernels(cpu)
     work = clexplore.pipeline(lambda x, n: k.carry[n](x, y := clexplore.empty(8, np.int32)) or y)
