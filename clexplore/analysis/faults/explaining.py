@@ -29,6 +29,7 @@ def explained(
 ) -> Iterator[Fault]:
     # What a work-item does with a result that was never returned is no bug of its own.
     unanswered = {sighting.who for sighting in sightings if sighting.kind == "unreturned"}
+    sightings = [s for s in sightings if s.kind != "null" or s.who not in unanswered]
     strays = [s for s in sightings if s.kind in STRAYS]
     # Nor is what it does with a value from outside an array.
     misled: set[object] = set()

@@ -344,6 +344,8 @@ class Instrumenter(Carrying):
         """Each work-item makes its share of an asynchronous copy, there and then."""
         setup, names = self.evaluated(call, arguments)
         into, source, count, *stride, event = names
+        if stride:
+            stride = [self.offset(arguments[0], arguments[3], stride[0])]
         places = []
         for pointer, name in zip(arguments, (into, source), strict=False):
             is_local = (self.unit.type(pointer).target or UNKNOWN).space == "local"

@@ -69,7 +69,7 @@ class Converging(Instrumenter):
         """For each jump, the label after the barrier-free statements that it is among."""
         self._ready: dict[Node, str] = {}
         """Expressions that were evaluated ahead, with the variables that hold them."""
-        kind, statements = self.unit.results[function.name], running_parts(function.body)
+        kind, statements = function.result, running_parts(function.body)
         is_open = self.may_not_return(function)
         if function not in self._walked:
             text = super().body(function)
@@ -90,7 +90,7 @@ class Converging(Instrumenter):
     def may_not_return(self, function: Function) -> bool:
         """Whether it has a result, but does not end in a `return`."""
         last = [each.type for each in running_parts(function.body)[-1:]]
-        return self.unit.results[function.name].name != "void" and last != ["return_statement"]
+        return function.result.name != "void" and last != ["return_statement"]
 
     def unreturned(self, function: Function) -> str:
         """Statements for a work-item that comes to the end of such a function."""
@@ -213,7 +213,7 @@ class Converging(Instrumenter):
     def returning(self, jump: Node, result: str) -> str:
         if jump not in self._skips:
             return super().returning(jump, result)
-        is_void = self.unit.results[self.function.name].name == "void"
+        is_void = self.function.result.name == "void"
         return self._jump(
             jump, f"{result};" if is_void or not result else f"$returned = ({result});"
         )

@@ -98,8 +98,11 @@ class Copier:
         return self.value(jump.named_children[0]) if jump.named_children else ""
 
     def result_type(self) -> str:
-        names = ", ".join(p.name for p in self.function.parameters)
-        self.temporary(f"typedef __typeof__({self.function.name}({names})) $Result;")
+        function, names = self.function, [p.name for p in self.function.parameters]
+        kind = f"__typeof__({function.name}({', '.join(names)}))"
+        if function.name in names and not function.result.target:  # A parameter hides it.
+            kind = self.unit.code(child(function.node, "type"))
+        self.temporary(f"typedef {kind} $Result;")
         return "$Result"
 
     def returning(self, jump: Node, result: str) -> str:

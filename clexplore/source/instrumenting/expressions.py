@@ -151,6 +151,9 @@ class Typed(Unit):
                 return whole.target or self.type(parts[-1]).target or UNKNOWN
             case "field_expression":
                 return self._of_member(self._owner(node), text_of(child(node, "field")))
+            case "call_expression" if functions := self.called(node):
+                results = [function.result for function in functions]
+                return next((each for each in results if each.name != "void"), results[0])
             case "call_expression":
                 return self._of_call(callee(node), child(node, "arguments").named_children)
         return UNKNOWN
@@ -185,8 +188,6 @@ class Typed(Unit):
     def _of_call(self, name: str, arguments: list[Node]) -> Type:
         kinds = [self.type(argument) for argument in arguments]
         pointees = [kind.target for kind in kinds if kind.target]
-        if name in self.definitions:
-            return self.results[name]
         if match := _NAMED_RESULT.fullmatch(name):
             return Type.named(match[1])
         if (match := _VECTOR_LOAD.fullmatch(name)) and pointees:

@@ -231,6 +231,8 @@ class Guarded(Imaging):
     def _with_result(self, call: Node, text: str) -> str:
         """A function may end without its `return`, as long as its caller does not mind."""
         site = self.site("call", call, callee(call)) if self.flow.is_used(call) else 0
+        if not site and any(each.result.name == "void" for each in self.unit.called(call)):
+            return expression(f"{text};", "$take_result($context, 0)")
         result = f"{value_type(self.unit.code(call))} $answer = {text};"
         return expression(result, f"$take_result($context, {site});", "$answer")
 

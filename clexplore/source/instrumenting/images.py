@@ -104,9 +104,11 @@ class Imaging(Converging):
         action = f"{name}({', '.join([*fixed, *names])})"
         site, image = self.site(match[1], node), self.origin(arguments[0])
         self.sites[site] = replace(self.sites[site], space="image", arrays=self.images(node))
+        coordinates = self.unit.type(arguments[len(fixed)])
+        is_scalar = bool(coordinates.number) and coordinates.width == 1
         tests, number = [], "0L"
         for n, axis in reversed(list(enumerate(axes))):
-            at, length = f"{names[0]}.s{n}", f"get_image_{axis}({fixed[0]})"
+            at, length = names[0] + ("" if is_scalar else f".s{n}"), f"get_image_{axis}({fixed[0]})"
             at = f"$pixel_along({at}, {length}, {sampling})" if is_sampled else at
             tests.append(f"(uint){at} < (uint){length}")
             number = f"({number} * {length} + {at})"

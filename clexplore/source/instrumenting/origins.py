@@ -165,7 +165,7 @@ class Carrying(Rewriter):
         return self.origin(argument)
 
     def result(self, jump: Node) -> str:
-        if not (jump.named_children and self.unit.results[self.function.name].target):
+        if not (jump.named_children and self.function.result.target):
             return super().result(jump)
         return self._carrying(jump.named_children[0], self.result_type(), "$context->returned")
 

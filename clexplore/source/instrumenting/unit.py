@@ -11,7 +11,7 @@ from tree_sitter import Node
 from clexplore.model.program import Program
 from clexplore.source import macros
 from clexplore.source.macros import Token
-from clexplore.source.names import Names, Type, Variable, child
+from clexplore.source.names import Names, Type, Type, Variable, child
 from clexplore.source.parsing import Parsed, declarator_chain, parse, text_of, walk
 
 OWN_DOLLAR = "\0"
@@ -60,6 +60,7 @@ class Function:
     parameters: tuple[Variable, ...]
     nodes: tuple[Node, ...]
     """All in its body that can run."""
+    result: Type
 
 
 class _Disguised(Parsed):
@@ -149,7 +150,8 @@ class Unit(Names):
             for node in self.definitions[name]:
                 body, parameters = child(node, "body"), tuple(self.variables_of(node).values())
                 self._refuse_unread(body)
-                functions.append(Function(name, node, body, parameters, tuple(running(body))))
+                nodes, result = tuple(running(body)), self.unnamed_type(node)
+                functions.append(Function(name, node, body, parameters, nodes, result))
                 self._refuse_false_casts(functions[-1])
                 called = dict.fromkeys(map(callee, functions[-1].nodes))
                 names += [each for each in called if each in self.definitions and each not in names]

@@ -113,7 +113,7 @@ class Watching(Guarded):
         return self._passed_on(site, f"__typeof__({variable.name})", text)
 
     def result(self, jump: Node) -> str:
-        text, kind = super().result(jump), self.unit.results[self.function.name]
+        text, kind = super().result(jump), self.function.result
         if kind.name == "void":
             site = self._entry("return", jump, _NOTHING, "")
             return expression(f"{text}; {self._note(site)} (void)0")
