@@ -6,10 +6,11 @@ types of its temporaries to the compiler.
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 from tree_sitter import Node
 
-from clexplore.source.instrumenting.unit import Function, Unit, callee, running
+from clexplore.source.instrumenting.unit import Function, Unit, callee, running, running_parts
 from clexplore.source.names import Type, Variable, child, operator, unbracketed
 from clexplore.source.parsing import text_of
 
@@ -22,6 +23,7 @@ _INTEGER_RESULT = re.compile(r"get_\w+|any|all|printf|async_\w+|vec_step|\w+_gro
 _TEST = re.compile(r"is[a-z]+|signbit|ilogb")
 _SCALAR_RESULT = re.compile(r"dot|(fast_)?(length|distance)")
 _REAL_MACRO = re.compile(r"M_\w+|(FLT|DBL|HALF)_(MAX|MIN|EPSILON)|MAXFLOAT|HUGE_VALF?|INFINITY|NAN")
+_HIGH_BITS = re.compile(r"[~-]|0[xX][fF]{8}")
 _COMPARISONS = ("==", "!=", "<", ">", "<=", ">=", "&&", "||", "!")
 _PLACES = ("subscript_expression", "field_expression", "pointer_expression")
 _ENDS_IN_ITS_VALUE = (
@@ -70,6 +72,18 @@ def lanes(swizzle: str, width: int) -> list[int]:
 
 def is_image(kind: Type) -> bool:
     return kind.kind == "other" and kind.name.startswith("image")
+
+
+def contents(kind: Type) -> list[Type]:
+    """A type, and those of all its elements and members."""
+    inner = [kind.target] if kind.kind == "array" and kind.target else kind.fields.values()
+    return [kind, *(each for part in inner for each in contents(part))]
+
+
+def _uncast(node: Node) -> Node:
+    while (node := unbracketed(node)).type == "cast_expression":
+        node = child(node, "value")
+    return node
 
 
 def _sort(kind: Type) -> tuple[bool, ...]:
@@ -255,7 +269,7 @@ class Typed(Unit):
                 node = path.root
             elif node.type == "binary_expression" and self.type(node).target:
                 node = parts[0] if self.type(parts[0]).target else parts[1]
-            elif node.type == "binary_expression" and (side := self._side_with_address(node)):
+            elif node.type == "binary_expression" and (side := self._side_with_address(node, self._addresses)):
                 node = side
             elif node.type in ("assignment_expression", "update_expression"):
                 node = parts[0]
@@ -266,31 +280,45 @@ class Typed(Unit):
             else:
                 return node, True
 
-    def is_address(self, node: Node) -> bool:
-        """Whether it is a pointer, or an integer that was plainly made from one."""
-        node = unbracketed(node)
-        if self.type(node).target:
-            return True
-        if node.type == "cast_expression":
-            return self.is_address(child(node, "value"))
-        if node.type == "binary_expression":
-            return bool(self._side_with_address(node))
-        value = (variable := self.variable(node)) and variable.initial_value
-        return bool(value and value.end_byte < node.start_byte and self.is_address(value))
+    def holds_address(self, variable: Variable) -> bool:
+        """Whether it is an integer that is given a value plainly made from a pointer."""
+        return variable in self._addresses
 
-    def _side_with_address(self, node: Node) -> Node | None:
-        """Of integers, as in `(size_t)p + 4` or `at & ~15`."""
+    @cached_property
+    def _addresses(self) -> set[int | Variable]:
+        """The ids of pointers and of integers plainly made from one, and such integer variables."""
+        found: set[int | Variable] = set()
+        for function in self.functions:
+            # Parts come before wholes, and assignments before later uses.
+            for node in sorted(reversed(function.nodes), key=lambda node: node.end_byte):
+                parts = running_parts(node)
+                is_given = bool(parts) and parts[-1].id in found
+                if (
+                    self.type(node).target
+                    or self.variable(node) in found
+                    or (node.type in ("cast_expression", "parenthesized_expression") and is_given)
+                    or (node.type == "binary_expression" and self._side_with_address(node, found))
+                ):
+                    found.add(node.id)
+                if is_given and (node.type == "init_declarator" or operator(node) == "="):
+                    variable = self.variable(unbracketed(node.named_children[0]))
+                    if variable and variable.type.name in ("long", "ulong"):
+                        found.add(variable)
+        return found
+
+    def _side_with_address(self, node: Node, addresses: set[int | Variable]) -> Node | None:
+        """Of integers, as in `(size_t)p + 4`, `at & ~15` or `at / 16 * 16`."""
         left, right, sign = child(node, "left"), child(node, "right"), operator(node)
-        is_rounding = sign == "&" and operator(unbracketed(right)) in ("~", "-")
-        if sign not in ("+", "-") and not is_rounding:
+        sides = [side for side in (left, right) if side.id in addresses]
+        if sign == "+" and len(sides) == 1:
+            return sides[0]
+        if sides != [left]:
             return None
-        sides = [side for side in (left, right) if self.is_address(side)]
-        return sides[0] if sides == [left] or (sides == [right] and sign == "+") else None
+        is_rounding = sign == "&" and _HIGH_BITS.match(self.code(_uncast(right)))
+        return left if is_rounding or sign in ("-", "*", "/", "<<", ">>") else None
 
     def is_null(self, node: Node) -> bool:
-        while (node := unbracketed(node)).type == "cast_expression":
-            node = child(node, "value")
-        return self.code(node) in ("0", "NULL")
+        return self.code(_uncast(node)) in ("0", "NULL")
 
     def is_constant(self, node: Node) -> bool:
         """Such an expression may have to stay one, as for the size of an array."""

@@ -94,10 +94,10 @@ class Flow:
 
     def is_followed(self, variable: Variable) -> bool:
         """Whether it is an image, or an address that only assignments to its name can change."""
-        kind, value = variable.type, variable.initial_value
+        kind = variable.type
         is_private = kind.space in ("", "private") and variable in self._scopes
-        is_wide = kind.name in ("long", "ulong")
-        holds = kind.kind == "pointer" or bool(is_wide and value and self._unit.is_address(value))
+        is_number = self._unit.holds_address(variable) and not variable.is_parameter
+        holds = kind.kind == "pointer" or is_number
         return is_image(kind) or (holds and is_private and variable not in self.addressed)
 
     def is_kept(self, node: Node) -> bool:

@@ -73,10 +73,13 @@ $INLINE bool $inside($CONTEXT, uint site, $Array array, ulong address, ulong siz
     ulong offset = address - array.base, room = array.size < size ? 0 : array.size - size + 1;
     bool is_aligned = !((pointer - array.base) & (alignment - 1));
 #if $FINDS
-    if (array.is_guessed && offset < room) $doubt($context, site);
+    if (array.how == $UNPLACED || (array.how == $GUESSED && offset < room)) $doubt($context, site);
 #endif
     if (__builtin_expect((offset < room) & is_aligned, 1)) return true;
     $context->strays++;
+#if $FINDS
+    if (array.how == $UNPLACED) return false;
+#endif
     $report($context, site, offset < room ? $MISALIGNED : $OUTSIDE, array.id, offset, array.size,
             size);
     return false;

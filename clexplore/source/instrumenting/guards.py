@@ -8,7 +8,7 @@ from tree_sitter import Node
 from clexplore.model.ndrange import NDRange
 from clexplore.source.instrumenting.accesses import Access
 from clexplore.source.instrumenting.copying import expression, value_type, zero
-from clexplore.source.instrumenting.expressions import UNKNOWN, Typed
+from clexplore.source.instrumenting.expressions import UNKNOWN, Typed, contents
 from clexplore.source.instrumenting.flow import COPIES, Flow, condition
 from clexplore.source.instrumenting.images import Imaging
 from clexplore.source.instrumenting.unit import Function, callee, running
@@ -34,6 +34,7 @@ FARTHEST_BYTES = 2**53
 """An index that takes a pointer farther is cut short, though never to less than this."""
 
 _FOR_A_WHOLE_SUB_GROUP = re.compile(r"sub_group_(barrier|all|any|broadcast|(reduce|scan)_\w+)")
+_SHARED = ("local", "global")
 _LOOP_HINT = re.compile(r'_Pragma\("(no)?unroll[^"]*"\)')
 
 
@@ -61,6 +62,10 @@ class Guarded(Imaging):
         has_copies = any(callee(n) in COPIES for f in unit.functions for n in f.nodes)
         self._copies = copies * has_copies
         self.fields.append(f"int events, most_copies; $Copy copies[{self._copies or 1}];")
+        assigned = (unit.type(n) for f in unit.functions for n in f.nodes if operator(n) == "=")
+        structs = (kind for kind in assigned if kind.kind == "struct" and kind.space in _SHARED)
+        self._shares_structs = any(p.kind == "pointer" for s in structs for p in contents(s))
+        """With pointers in them, so that any pointer in memory may reach other work-items."""
         self._must_fold = False
         """While the value of a constant is rewritten, which may be the size of an array."""
 
@@ -119,10 +124,11 @@ class Guarded(Imaging):
 
     def kept(self, place: Node, pointer: str) -> str:
         text = super().kept(place, pointer)
-        if not (self.flow.is_kept(place) and self.unit.type(place).space in ("local", "global")):
+        is_shared = self.flow.is_kept(place) and self.unit.type(place).space in _SHARED
+        if not (is_shared or self._shares_structs):
             return text
         site = self.site("share", place)
-        return f"{text} $share($context, {site}, {self.origin(place)}, $address({pointer}));"
+        return f"{text} $share($context, {site}, {self.chosen(place)}, $address({pointer}));"
 
     def statement(self, node: Node) -> str:
         if node.type not in LOOPS or self.flow.synchronises(node):

@@ -7,7 +7,7 @@ companion, so its array is told of it when it is stored, and looked up when it i
 from tree_sitter import Node
 
 from clexplore.source.instrumenting.copying import expression, value_type
-from clexplore.source.instrumenting.expressions import UNKNOWN, Typed, is_image
+from clexplore.source.instrumenting.expressions import UNKNOWN, Typed, contents, is_image
 from clexplore.source.instrumenting.flow import Flow
 from clexplore.source.instrumenting.functions import Rewriter, companion_of
 from clexplore.source.instrumenting.unit import Unsupported, running_parts
@@ -103,6 +103,16 @@ class Carrying(Rewriter):
     def origin(self, pointer: Node) -> str:
         """C for the array that a pointer expression points into, once it has been evaluated."""
         node, is_pointer = self.unit.carrier(pointer)
+        array = self._array_of(node, is_pointer)
+        casts = (p for p, _ in self.flow.ancestors(node, pointer) if p.type == "cast_expression")
+        is_number = is_pointer and self.unit.type(node).kind == "integer"
+        is_computed = is_number or any(self.unit.type(each).kind == "integer" for each in casts)
+        if not is_computed or array in (_NULL, _LOST):
+            return array
+        self._finds = True
+        return f"$computed({array})"
+
+    def _array_of(self, node: Node, is_pointer: bool) -> str:
         variable = self.unit.variable(node)
         if not is_pointer:
             return self.array(variable) if variable else _NAMELESS
@@ -112,7 +122,7 @@ class Carrying(Rewriter):
             return self._own(variable)
         is_chosen = node.type == "conditional_expression" or self.unit.called(node)
         if self.flow.is_kept(node) or (is_chosen and self.unit.type(node).target):
-            return self._chosen(node)
+            return self.chosen(node)
         self._finds = True
         return _LOST
 
@@ -121,7 +131,8 @@ class Carrying(Rewriter):
             self.temporary(f"$Array {companion_of(pointer)} = {_NULL};")
         return companion_of(pointer)
 
-    def _chosen(self, node: Node) -> str:
+    def chosen(self, node: Node) -> str:
+        """The variable for the array of a pointer that is stored, fetched, picked or returned."""
         name = f"$chosen_{node.start_byte}_{node.end_byte}"
         self.temporary(f"$Array {name} = {_NULL};")
         return name
@@ -135,7 +146,7 @@ class Carrying(Rewriter):
     def _look_up(self, place: Node, pointer: str) -> str:
         self._finds = True
         space = (self.unit.type(place).target or UNKNOWN).space.upper() or "ANY"
-        return f"{self._chosen(place)} = $owner($context, ${space}, $address({pointer}));"
+        return f"{self.chosen(place)} = $owner($context, ${space}, $address({pointer}));"
 
     def fetched(self, place: Node, text: str) -> str:
         """The value of a pointer that is kept in memory."""
@@ -145,7 +156,7 @@ class Carrying(Rewriter):
     def stored(self, place: Node, pointer: Node, kind: str) -> str:
         """The value of a pointer that is on its way into memory."""
         name = f"$stored_{place.start_byte}"
-        value = self._carrying(pointer, kind, self._chosen(place))
+        value = self._carrying(pointer, kind, self.chosen(place))
         return expression(f"{kind} {name} = {value};", self.kept(place, name), name)
 
     def moved(self, place: Node, pointer: str, action: str) -> str:
@@ -156,7 +167,7 @@ class Carrying(Rewriter):
 
     def kept(self, place: Node, pointer: str) -> str:
         """Statements that tell its array of a pointer that is put into memory."""
-        return _keep(self._chosen(place), pointer)
+        return _keep(self.chosen(place), pointer)
 
     def companion_type(self, kind: Type) -> str:
         return "$Array" if kind.target or is_image(kind) else ""
@@ -188,7 +199,7 @@ class Carrying(Rewriter):
                 node, {p: self.stored(p, p, value_type(unit.code(p))) for p in pointers}
             )
         if node.type == "conditional_expression" and len(parts) == 3 and unit.type(node).target:
-            kind, chosen = value_type(unit.code(node)), self._chosen(node)
+            kind, chosen = value_type(unit.code(node)), self.chosen(node)
             return self.copy(node, {arm: self._carrying(arm, kind, chosen) for arm in parts[1:]})
         variable = unit.variable(unbracketed(parts[0])) if operator(node) == "=" else None
         if variable and self.flow.is_followed(variable):
@@ -199,16 +210,21 @@ class Carrying(Rewriter):
     def _is_listed_pointer(self, part: Node) -> bool:
         """Between braces, a string may be the contents of an array."""
         if "string" not in part.type:
-            return bool(self.unit.type(part).target)
+            return bool(self.unit.type(part).target) and not self.unit.is_null(part)
         holders = (v for each, _ in self.flow.ancestors(part) for v in self.unit.declared(each))
-        return next((v.is_pointer for v in holders if v.declarator.end_byte > part.end_byte), False)
+        holder = next((v for v in holders if v.declarator.end_byte > part.end_byte), None)
+        return holder is not None and not any(map(_is_text, contents(holder.type)))
 
     def call(self, node: Node, arguments: list[Node]) -> str:
         text = super().call(node, arguments)
         if not (self.unit.called(node) and self.unit.type(node).target):
             return text
-        kind, keep = value_type(self.unit.code(node)), f"{self._chosen(node)} = $context->returned;"
+        kind, keep = value_type(self.unit.code(node)), f"{self.chosen(node)} = $context->returned;"
         return expression(f"{kind} $result = {text};", keep, "$result")
+
+
+def _is_text(kind: Type) -> bool:
+    return kind.kind == "array" and (kind.target or UNKNOWN).name in ("char", "uchar")
 
 
 def _keep(array: str, pointer: str) -> str:

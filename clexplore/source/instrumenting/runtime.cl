@@ -30,6 +30,9 @@ $ADDRESS_IN()
 
 enum { $ANY, $PRIVATE, $GLOBAL, $CONSTANT, $LOCAL, $IMAGE };
 enum { $NULL, $LOST, $NAMELESS };
+// How a pointer's array is known. Arithmetic on integers may rightly lead from one array into
+// another, and constant memory has strings, which are in no array.
+enum { $CARRIED, $COMPUTED, $GUESSED, $UNPLACED };
 
 // The array that a pointer was derived from. It travels beside the pointer, so an access that
 // lands in the next array is still known to be outside its own.
@@ -38,7 +41,7 @@ typedef struct {
     long cell;
     uint id, space, grain, is_unset;
 #if $FINDS
-    uint is_guessed;
+    uint how;
 #endif
 } $Array;
 
@@ -67,13 +70,27 @@ $INLINE bool $is_of($Array array, uint space) {
     return array.id && (space == $ANY || space == array.space);
 }
 
+$INLINE $Array $computed($Array array) {
+    array.how = $COMPUTED;
+    return array;
+}
+
+// The array may be new here: one from the head of a loop, or a table that follows the kernel.
 $INLINE void $keep($CONTEXT, $Array array, ulong pointer) {
+    if (array.how == $COMPUTED && pointer - array.base > array.size) array.id = $LOST;
+    array.how = $CARRIED;
+#define $MEET(n) \
+    if (array.id == n && (!$context->arrays[n].id || $context->arrays[n].base != array.base)) { \
+        $context->arrays[n] = array; \
+        $context->highest[n] = 0; \
+    }
+    $EACH_ARRAY($MEET)
 #define $WIDEN(n) \
     if (array.id == n) { \
         $context->lowest[n] = $context->highest[n] ? min($context->lowest[n], pointer) : pointer; \
         $context->highest[n] = max($context->highest[n], pointer); \
     }
-    $WIDEN($NAMELESS) $EACH_ARRAY($WIDEN)
+    $WIDEN($LOST) $WIDEN($NAMELESS) $EACH_ARRAY($WIDEN)
 }
 
 // The array of a pointer that is fetched from memory. It is lost if several may have put it there.
@@ -91,7 +108,7 @@ $INLINE $Array $owner($CONTEXT, uint space, ulong pointer) {
             holder = $context->arrays[n]; \
     }
     $EACH_ARRAY($ASK)
-    if (keepers > 1) return $array($LOST, $ANY, 0, 0);
+    if (keepers > 1 || $MAY_HAVE_KEPT($LOST)) return $array($LOST, $ANY, 0, 0);
     if (keepers) return keeper;
     return holder;
 }
@@ -127,12 +144,13 @@ $INLINE void $nearer(__private $Array *best, __private ulong *distance, $Array a
 // For a lost pointer, a guess: the array that the access is in, or else the nearest.
 $INLINE $Array $found($CONTEXT, $Array array, uint space, ulong address) {
 #if $FINDS
-    if (array.id == $LOST) {
+    if (array.id == $LOST || (array.how == $COMPUTED && address - array.base >= array.size)) {
         ulong distance = ULONG_MAX;
-        array = $array($NULL, $ANY, 0, 0);
-#define $TRY(id) $nearer(&array, &distance, $context->arrays[id], space, address);
+        $Array guess = $array($NULL, $ANY, 0, 0);
+#define $TRY(id) $nearer(&guess, &distance, $context->arrays[id], space, address);
         if (address) { $EACH_ARRAY($TRY) }
-        array.is_guessed = true;
+        guess.how = space == $CONSTANT && address && distance ? $UNPLACED : $GUESSED;
+        if (array.id == $LOST || !distance) array = guess;
     }
 #endif
     return array;
