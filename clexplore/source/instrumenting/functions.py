@@ -69,6 +69,7 @@ class Rewriter(Copier):
         is_plain = "-cl-opt-disable" in self.unit.program.options
         defined = {
             "ALWAYS": "" if is_plain else "__attribute__((always_inline))",
+            "HINT": self.hint(),
             "HAS_SPACES": int(has_spaces),
             "FIELDS": " ".join(self.fields),
             "SITES": len(self.sites),
@@ -126,7 +127,7 @@ class Rewriter(Copier):
         body = self._body(kernel)
         parameters = ", ".join([*self._own_parameters(listing), *self.parameters])
         after = text[listing.end_byte : kernel.body.start_byte]
-        return f"{text[start : listing.start_byte]}({parameters}) {after} {body}"
+        return f"{text[start : listing.start_byte]}({parameters}) {after} $HINT {body}"
 
     def _body(self, function: Function) -> str:
         self.function, self.temporaries = function, {}
@@ -145,6 +146,10 @@ class Rewriter(Copier):
     def constants(self) -> dict[str, int | str]:
         """More macros for the runtime, asked for once all is rewritten."""
         return {}
+
+    def hint(self) -> str:
+        """An attribute for the kernel, asked for once all is rewritten."""
+        return ""
 
     def prologue(self) -> str:
         return ""

@@ -51,6 +51,12 @@ class Carrying(Rewriter):
             "FINDS": int(self._finds),
         }
 
+    def hint(self) -> str:
+        """Intel's vectoriser crashes on the search among private arrays, or gets it wrong."""
+        has_private = any(self.space_of(array) == "private" for array in self.arrays)
+        is_free = not any(word in self.unit.text for word in ("sub_group", "vec_type_hint"))
+        return "$UNVECTORISED" if self._finds and has_private and is_free else ""
+
     def prologue(self) -> str:
         statements = []
         for variable, number in self.arrays.items():

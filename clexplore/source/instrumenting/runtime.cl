@@ -20,6 +20,13 @@ $ADDRESS_IN()
 #define $address(pointer) ((ulong)(pointer))
 #endif
 
+// Intel's CPU compiler leaves alone a kernel that says it has vectors of its own.
+#if $HAS_SPACES
+#define $UNVECTORISED
+#else
+#define $UNVECTORISED __attribute__((vec_type_hint(float4)))
+#endif
+
 // Asynchronous copies are made at once. A call remains only where its type is asked for.
 #undef async_work_group_copy
 #undef async_work_group_strided_copy
