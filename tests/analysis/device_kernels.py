@@ -1,4 +1,4 @@
-"""Faulty kernels for the checker on the device alone, written as in `check_kernels`."""
+"""Kernels for the checker on the device alone, written as in `check_kernels`."""
 
 from tests.analysis.check_kernels import FENCE, IMAGES, Case
 
@@ -14,6 +14,9 @@ TWO_COPIES = """__local float t[2][16];
 event_t e[2];
 for (int j = 0; j < 2; j++) e[j] = async_work_group_copy(t[j], a + 16 * j, 16, 0);
 """
+
+VIEW = "typedef struct { __global float *at; } View;"
+OVERLOADABLE = "__attribute__((overloadable))"
 
 EASILY_MISSED = {
     "a string's length": (
@@ -61,6 +64,23 @@ EASILY_MISSED = {
             "«ints[i] = ¦»wait(l); //!",
             "without a return",
             f"int wait(int l) {{ {FENCE} if (l) return 1; }}",
+        ),
+    ),
+    "no pointer returned": (
+        "uninitialized",
+        Case(
+            "ints[i] = *at(ints, i); //!",
+            "without a return",
+            "__global int *at(__global int *p, int j) { «if (j)¦» return p + j; }",
+        ),
+    ),
+    "a stride that wraps round": (
+        "out-of-bounds",
+        Case(
+            "__local float t[4];\n"
+            "event_t e = async_work_group_strided_copy(t, a, 4, 1UL << «62¦2», 0); //!\n"
+            "wait_group_events(1, &e);",
+            "vastly outside `a`",
         ),
     ),
     "a constant divided by zero": (
@@ -148,6 +168,79 @@ EASILY_MISSED = {
     ),
 }
 """Only the checker on the device is asked about these."""
+
+EASILY_DOUBTED = {
+    "overloads with and without a result": Case(
+        "put(out + i); put(1.5f); ints[i] = put(i);",
+        helpers=f"{OVERLOADABLE} int put(int x) {{ if (x) return x; else return 1; }}\n"
+        f"{OVERLOADABLE} void put(__global float *p) {{ *p = 1; }}\n"
+        f"{OVERLOADABLE} void put(float x) {{}}",
+    ),
+    "a parameter named like its function": Case(
+        "out[i] = gain(l);", helpers="float gain(int gain) { if (gain) return 1; else return 2; }"
+    ),
+    "NULL and a string between braces": Case(
+        'struct { __global float *p; __constant char *s; } w = {NULL, "ab"};\n'
+        "ints[i] = w.s[l % 2] + !w.p;"
+    ),
+    "a pointer to a loop's variable": Case(
+        "for (int j = 0; j < 2; j++) { int *p[1] = {&j}; ints[i] = *p[0]; }"
+    ),
+    "addresses that are rounded": Case(
+        "size_t at;\nat = ((size_t)out + 15) / 16 * 16;\n"
+        "((__global float *)at)[i] = *(__global float *)((size_t)(a + i) & (size_t)~15);"
+    ),
+    "a chain of 64-bit numbers": Case(
+        "ulong x0 = i, x1 = l;"
+        + "".join(f"ulong x{j} = x{j - 1} + x{j - 2};" for j in range(2, 60))
+        + "ints[i] = x59;"
+    ),
+    "one number for both coordinates": Case(
+        "__kernel void k(write_only image2d_t target) { write_imagef(target, 0, (float4)1); }",
+        args=IMAGES,
+    ),
+}
+"""Valid ones, which must be followed to the end."""
+
+NOT_FOLLOWED = {
+    "too many copies": Case(
+        "__local float t[257]; event_t e = 0;\n"
+        "for (int j = 0; j < 257; j++) e = async_work_group_copy(t + j, a, 1, e); //!\n"
+        "wait_group_events(1, &e);",
+        "so many asynchronous copies",
+        size=1,
+        local=1,
+    ),
+    "a pointer from a number, in a struct": Case(
+        "View v = {(__global float *)((ulong)out ^ (n - 64))};\nv.at[i] = 1; //!",
+        "the pointer of `v.at[i]`",
+        VIEW,
+    ),
+    "a number that leads to another array": Case(
+        "ulong at = (ulong)(a + i); at += (ulong)out - (ulong)a;\n*(__global float *)at = 1; //!",
+        "back to its array",
+    ),
+    "a stray pointer in a shared struct": Case(
+        "__local View shared;\n"
+        "if (l == 0) shared = (View){out + ((__global float *)ints - out)}; //!\n"
+        f"{FENCE}\nif (l == 1) shared.at[i] = 0;",
+        "a shared pointer that is outside its array",
+        VIEW,
+    ),
+    "a string beside an array of characters": Case(
+        'struct { char tag[2]; __constant char *s; } w = {"a", "bc"};\nchar c = w.s[l % 2]; //!',
+        "back to its array",
+    ),
+    "a sampler made of a number": Case(
+        """__kernel void k(read_only image2d_t source, __global float *out) {
+        out[get_global_id(0)] = read_imagef(source, S, (int2)(0, 0)).x;
+        }""",
+        "not made of CLK_ names",
+        "__constant sampler_t S = 0x12; //!",
+        IMAGES,
+    ),
+}
+"""One or more for each limit of the checker, with the line that it must name."""
 
 BEYOND_THE_SIMULATOR = {
     "within a sub-group": (

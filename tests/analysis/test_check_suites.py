@@ -10,7 +10,12 @@ from clexplore.analysis import faults
 from clexplore.views import check as view
 from clexplore.views import render
 from tests.analysis.check_kernels import FAULTY, UNSET_LOCAL, VALID
-from tests.analysis.device_kernels import BEYOND_THE_SIMULATOR, EASILY_MISSED
+from tests.analysis.device_kernels import (
+    BEYOND_THE_SIMULATOR,
+    EASILY_DOUBTED,
+    EASILY_MISSED,
+    NOT_FOLLOWED,
+)
 from tests.support import device_of
 
 # Each of these ends long before the budget does.
@@ -96,3 +101,26 @@ def test_the_device_alone_finds_the_bug_and_passes_its_twin(check, name):
     kind, case = (BEYOND_THE_SIMULATOR | EASILY_MISSED)[name]
     assert_found(check(case), kind, case)
     assert_clean(check(case, mended=True))
+
+
+@pytest.mark.parametrize("place", ["quick", "gpu"])
+@pytest.mark.parametrize("name", EASILY_DOUBTED)
+def test_the_device_follows_an_unusual_valid_kernel(check, name):
+    assert_clean(check(EASILY_DOUBTED[name]))
+
+
+@pytest.mark.parametrize("place", ["intel"])
+def test_pointers_to_private_arrays_do_not_crash_the_vectoriser(check):
+    _, case = EASILY_MISSED["a pointer in a struct"]
+    assert_clean(check(case, mended=True))
+
+
+@pytest.mark.parametrize("place", ["quick", "gpu"])
+@pytest.mark.parametrize("name", NOT_FOLLOWED)
+def test_a_limit_is_named_at_its_line_and_is_neither_a_fault_nor_clean(check, name):
+    case = NOT_FOLLOWED[name]
+    found = check(case)
+    (finding,) = found.findings
+    assert (finding.kind, finding.line) == ("not-checked", case.line)
+    assert case.says in finding.message
+    assert not found.is_complete

@@ -269,7 +269,9 @@ class Typed(Unit):
                 node = path.root
             elif node.type == "binary_expression" and self.type(node).target:
                 node = parts[0] if self.type(parts[0]).target else parts[1]
-            elif node.type == "binary_expression" and (side := self._side_with_address(node, self._addresses)):
+            elif node.type == "binary_expression" and (
+                side := self._side_with_address(node, self._addresses)
+            ):
                 node = side
             elif node.type in ("assignment_expression", "update_expression"):
                 node = parts[0]
@@ -290,7 +292,7 @@ class Typed(Unit):
         found: set[int | Variable] = set()
         for function in self.functions:
             # Parts come before wholes, and assignments before later uses.
-            for node in sorted(reversed(function.nodes), key=lambda node: node.end_byte):
+            for node in sorted(function.nodes, key=lambda node: (node.end_byte, -node.start_byte)):
                 parts = running_parts(node)
                 is_given = bool(parts) and parts[-1].id in found
                 if (

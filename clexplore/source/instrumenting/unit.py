@@ -11,7 +11,7 @@ from tree_sitter import Node
 from clexplore.model.program import Program
 from clexplore.source import macros
 from clexplore.source.macros import Token
-from clexplore.source.names import Names, Type, Type, Variable, child
+from clexplore.source.names import Names, Type, Variable, child
 from clexplore.source.parsing import Parsed, declarator_chain, parse, text_of, walk
 
 OWN_DOLLAR = "\0"
