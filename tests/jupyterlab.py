@@ -68,6 +68,15 @@ class Lab:
             self.select(index)
             self.command("notebook:run-cell")
 
+    def run_as(self, index, source, wait=True):
+        """Run a cell with another source."""
+        self.select(index)
+        self.page.evaluate(
+            f"text => {_PANEL}.content.activeCell.model.sharedModel.setSource(text)", source
+        )
+        running = "window.jupyterapp.commands.execute('notebook:run-cell')"
+        self.page.evaluate(f"async () => {{ {'await ' if wait else ''}{running} }}")
+
     def select(self, index):
         self.page.evaluate(f"{_PANEL}.content.activeCellIndex = {index}")
 

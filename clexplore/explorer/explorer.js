@@ -49,7 +49,6 @@ function labelSliders(root) {
 function takeTypedNumbers(root, enter, signal) {
   const readoutOf = (event) => event.target.closest?.(".widget-readout");
   let editing = null;
-  let refocus = null;
   const finish = (isWanted) => {
     if (!editing) return;
     const { readout, before } = editing;
@@ -72,18 +71,22 @@ function takeTypedNumbers(root, enter, signal) {
     event.preventDefault();
     event.stopPropagation();
     finish(event.key === "Enter");
-    const handle = readout.closest(".widget-slider").querySelector(".noUi-handle");
-    refocus = { handle, name: controlName(readout) };
-    handle.focus();
+    readout.closest(".widget-slider").querySelector(".noUi-handle").focus();
   });
-  root.addEventListener("focusin", (e) => e.target !== refocus?.handle && (refocus = null), { signal });
-  // A slider that gains a stop is made anew, which would drop the keyboard's focus.
+}
+
+// A slider with another number of stops is made anew, which would drop the keyboard's focus.
+function keepFocusOnSliders(root, signal) {
+  let focused = null;
+  const note = ({ target }) => {
+    if (root.contains(target) && target.matches(".noUi-handle")) {
+      focused = { handle: target, name: controlName(target) };
+    } else if (focused?.handle.isConnected) focused = null;
+  };
+  document.addEventListener("focusin", note, { signal });
   return () => {
-    if (!refocus || refocus.handle.isConnected) return;
-    const handle = root.querySelector(`.clx-${CSS.escape(refocus.name)} .noUi-handle`);
-    if (!handle) return;
-    refocus = null;
-    handle.focus({ preventScroll: true });
+    if (!focused || focused.handle.isConnected) return;
+    root.querySelector(`.clx-${CSS.escape(focused.name)} .noUi-handle`)?.focus({ preventScroll: true });
   };
 }
 
@@ -191,7 +194,8 @@ function attach(root, model, signal) {
     hasten();
     model.send({ texts });
   };
-  const restoreFocus = takeTypedNumbers(root, enter, signal);
+  takeTypedNumbers(root, enter, signal);
+  const restoreFocus = keepFocusOnSliders(root, signal);
   let last = stamp(root);
   const refresh = () => {
     const current = stamp(root);

@@ -9,7 +9,7 @@ from nbconvert import HTMLExporter
 from playwright.sync_api import expect
 
 from clexplore.engine import runtimes
-from tests.explorer.driving import COUNT, HALVE, MOODY
+from tests.explorer.driving import COUNT, GRID, HALVE, MOODY, ONES
 from tests.jupyterlab import jupyterlab
 from tests.support import VADD, eventually
 
@@ -18,6 +18,7 @@ expect.set_options(timeout=60_000)
 SETUP = f"""%load_ext clexplore
 %cldevice cpu
 import clexplore, numpy as np
+from pathlib import Path
 n, u, x = 12, np.zeros(4, "i4"), np.zeros(16, "i4")
 a = b = np.ones(n, "f4")
 halve = clexplore.Kernel({HALVE!r}, defines=dict(F=2))"""
@@ -28,7 +29,7 @@ kernel void draw(global float *o, float zoom) {
     int i = get_global_id(1) * 4 + get_global_id(0);
     o[i] = zoom * i + (get_local_size(0) * get_local_size(1) == 1);
 }"""
-FAILING = """%%clkernel -D TS=[8, 4, 1] -D SEED=0x1F -D FLAG --global [16] --local TS
+FAILING = """%%clkernel -D TS=[8, 4, 1] --global [16] --local TS
 //% --out x --expect x=1 --explore"""
 LOOPING = "%%clkernel --global [4] --local [2] --steps 5 --swap u,next --out next --explore"
 PIPELINE = """@clexplore.pipeline
@@ -40,7 +41,15 @@ def total(x):
     return x
 
 total.explore({"x": np.ones(8, np.int32)}, expect={"result": 8})"""
-ENDLESS = "\nkernel void k(volatile global int *x) { while (*x >= 0) {} }"
+TILING = """%%clkernel -D TS=[1, 2] -D SEED=0x1F -D FLAG --let n=4 --global (n, n)
+//% --local (TS, TS) --out o --explore"""
+TURNING = """%%clkernel --global [1] --local [1] --let turns=[1, 9999999] --out x --expect x=1
+//% --timeout 0.5 --repeat 1 --explore
+kernel void k(volatile global int *x, int turns) { for (int i = 1; i <= turns; i++) *x = i; }"""
+SIZING = "%%clkernel --let n=[64, 1024] --global n --local [8] --out x --explore"
+# The time-out is worked out after the build, just before the launch.
+ENDLESS = """%%clkernel --global 1 --out x --timeout (Path("begun").touch() or 500)
+kernel void k(volatile global int *x) { while (*x >= 0) {} }"""
 CELLS = [
     SETUP,
     ADDING.replace("\n", " --where local_size!=2 --explore\n", 1),
@@ -50,13 +59,14 @@ CELLS = [
     PIPELINE,
     "%%clkernel --global 16 --local [8, 16] --out x" + MOODY,
 ]
+SPARE = len(CELLS)
+"""The first of two empty cells, in which tests run their own."""
 HOST = """\
-%load_ext clexplore
 import os
 os.environ.update({environment!r})
 import numpy as np, pyopencl as cl
 listed = [device for platform in cl.get_platforms() for device in platform.get_devices()]
-context = cl.Context([next(each for each in listed if each.name.split() == {name!r}.split())])
+context = cl.Context([each for each in listed if each.name.split() == {name!r}.split()][:1])
 source = "__kernel void bump(__global int *x) {{ x[get_global_id(0)] += 1; }}"
 """
 PROFILED = """\
@@ -116,6 +126,10 @@ class Shown:
     def press(self, name):
         self.root.get_by_role("button", name=name).press("Enter")
 
+    def choose_device(self, name):
+        devices = self.part("select")
+        devices.select_option(label=devices.locator("option", has_text=name).text_content())
+
     def open_tab(self, name):
         self.root.get_by_role("tab", name=name).click()
 
@@ -126,7 +140,7 @@ class Shown:
 @pytest.fixture(scope="module")
 def lab(cpu, chromium, tmp_path_factory):
     with jupyterlab(tmp_path_factory.mktemp("lab"), chromium, width=900) as opened:
-        opened.open("explore.ipynb", CELLS)
+        opened.open("explore.ipynb", [*CELLS, "", ""])
         opened.run_all()
         yield opened
 
@@ -204,7 +218,7 @@ def test_the_simulator_has_no_baseline(lab, simulator):
     expect(shown.pane).to_contain_text("baseline")
     devices = shown.part("select")
     own = devices.input_value()
-    devices.select_option(label=devices.locator("option", has_text="Oclgrind").text_content())
+    shown.choose_device("Oclgrind")
     shown.says("simulation time")
     expect(shown.pane).not_to_contain_text("baseline")
     devices.select_option(own)
@@ -253,8 +267,6 @@ def test_the_result_follows_a_float_and_the_heat_map_takes_clicks(lab):
 def test_failing_choices_are_named_and_none_is_a_baseline(lab):
     shown = Shown(lab, 3)
     expect(shown.part(".clx-status")).to_contain_text("3 of 3 choices measured")
-    shown.press("Magic line")
-    expect(shown.part("pre")).to_contain_text("-D TS=8 -D SEED=0x1F -D FLAG")
     shown.point("TS 1,.*crashed").click()
     shown.says("it crashed.*group size 1 ")
     shown.handle("pick-TS").press("ArrowLeft")
@@ -303,6 +315,82 @@ def test_it_fits_900_pixels_and_follows_the_theme(lab):
     assert brightness() > 200
 
 
+def test_a_tile_is_tried_only_by_its_macro_and_its_magic_line_pastes_back(lab):
+    lab.run_as(SPARE, TILING + GRID)
+    shown = Shown(lab, SPARE)
+    shown.press("Fill in")
+    # Two tiles, and two smaller ranges for the first.
+    expect(shown.part(".clx-status")).to_have_text("4 of 4 choices measured")
+    shown.point("TS 2,.*local 2×2: .*s ±").click()
+    shown.type("global-1", "2")
+    shown.says("work-items 4 × 2 group size 2 × 2")
+    shown.press("Magic line")
+    expect(shown.part("pre")).to_contain_text("-D TS=2 -D SEED=0x1F -D FLAG")
+    lab.run_as(SPARE, shown.part("pre").inner_text() + " --as again" + GRID)
+    lab.run_as(SPARE, "print(again.ndrange.num_groups, o.tolist())")
+    rows = [[2] * 4] * 2 + [[0] * 4] * 2
+    expect(shown.cell.locator(".jp-OutputArea")).to_have_text(f"(2, 1) {rows}")
+
+
+def test_a_fixed_expect_names_its_let_and_a_slow_simulator_is_no_endless_loop(lab, simulator):
+    lab.run_as(SPARE, TURNING)
+    shown = Shown(lab, SPARE)
+    shown.handle("pick-turns").press("ArrowRight")
+    shown.says("wrong result.*--expect does not use turns,")
+    shown.choose_device("Oclgrind")
+    shown.says("it ran out of time.*far slower than any device")
+    expect(shown.readout).not_to_contain_text("never ends")
+
+
+def test_a_size_that_is_let_moves_the_global_slider_and_its_stops(lab):
+    lab.run_as(SPARE, SIZING + ONES)
+    shown = Shown(lab, SPARE)
+    shown.handle("pick-n").press("ArrowRight")
+    expect(shown.part(".clx-global-0 .widget-readout")).to_have_text("1,024")
+    shown.says("work-items 1,024")
+    size = shown.handle("global-0")
+    expect(size).to_have_attribute("aria-valuemax", "11.0")
+    expect(shown.handle("pick-n")).to_be_focused()
+    size.press("ArrowLeft")
+    shown.says("work-items 512")
+    # The slider that has the focus is made anew, with fewer stops.
+    shown.handle("pick-n").dispatch_event("keydown", {"key": "ArrowLeft"})
+    expect(size).to_have_attribute("aria-valuemax", "7.0")
+    expect(size).to_be_focused()
+
+
+def test_interrupt_stops_an_endless_loop_and_the_next_cell_works(lab):
+    shown, output = Shown(lab, SPARE), lab.cell(SPARE + 1).locator(".jp-OutputArea")
+    lab.run_as(SPARE + 1, ENDLESS, wait=False)
+    eventually((lab.folder / "begun").exists)
+    # No answer can come while a cell has the device, so the old pictures are dimmed.
+    shown.root.get_by_role("checkbox").press("Space")
+    shown.type("local-0", "7")
+    expect(shown.pane.locator(".clx-panel > .clx").last).to_have_css("opacity", "0.3")
+    lab.command("notebook:interrupt-kernel")
+    expect(output).to_have_text(re.compile(r"^\s*Interrupted\. The kernel was stopped"))
+    # For a moment after an error, Jupyter drops whatever cell it is sent.
+    eventually(lambda: lab.run_as(SPARE + 1, ADDING) or output.locator(".clx-badge").count())
+    expect(output.locator(".clx-badge")).to_contain_text("correct")
+
+
+def test_a_launch_chosen_in_a_profile_opens_and_becomes_a_cell(lab, cpu):
+    lab.run_as(SPARE, HOST.format(name=cpu.name, environment=runtimes.environment(cpu.runtime)))
+    lab.run_as(SPARE, PROFILED)
+    shown = Shown(lab, SPARE)
+    expect(shown.cell).to_contain_text("Waiting for Python")
+    choice = shown.cell.get_by_label("Open in the explorer")
+    count = re.search(r"\d+", shown.cell.locator(".jp-InputPrompt").inner_text())[0]
+    expect(choice).to_contain_text(re.compile(rf"bump:2,\sfrom\sIn\[{count}\]\sline\s5"))
+    choice.select_option(index=1)
+    shown.says("correct.*group size 32 groups 8")
+    shown.cell.get_by_role("button", name="As a cell").click()
+    expect(shown.cell.locator("textarea")).to_have_value(
+        re.compile(r"%%clkernel --kernel bump --global 256 --local 32.*steps\[2\]", re.S)
+    )
+    lab.run_as(SPARE, "")
+
+
 def test_after_a_reload_it_works_and_the_saved_picture_follows(lab):
     lab.save("explore.ipynb")
     lab.reload()
@@ -337,6 +425,7 @@ def assert_has_its_pictures(place, count):
 
 def test_pictures_show_in_a_notebook_that_is_not_trusted_and_in_nbconvert(lab):
     notebook = lab.save("explore.ipynb")
+    del notebook.cells[SPARE:]
     pages = [cell.outputs[-1].data["text/html"] for cell in notebook.cells[1:]]
     counts = [page.count('<div class="clx-picture"') for page in pages]
     assert min(counts) > 0
@@ -373,60 +462,3 @@ def test_kernel_cells_are_highlighted_as_opencl_c(lab):
     expect(editor).to_have_attribute("data-language", "opencl")
     editor.fill("x = 1")
     expect(editor).to_have_attribute("data-language", "python")
-
-
-def test_a_size_that_is_let_moves_the_global_slider_and_its_stops(lab):
-    line = "%%clkernel --let n=[64, 1024] --global n --local [8] --out y --explore"
-    lab.open(
-        "more.ipynb",
-        [
-            SETUP,
-            line + "\nkernel void k(global int *y, int n) { y[get_global_id(0)] = n; }",
-            "%%clkernel --no-launch" + ENDLESS,
-            "%%clkernel --global 1 --out x --timeout 500" + ENDLESS,
-            ADDING,
-        ],
-    )
-    lab.run(0, 1)
-    shown = Shown(lab, 1)
-    shown.handle("pick-n").press("ArrowRight")
-    expect(shown.part(".clx-global-0 .widget-readout")).to_have_text("1,024")
-    expect(shown.handle("pick-n")).to_be_focused()
-    shown.says("work-items 1,024")
-    shown.handle("global-0").press("ArrowLeft")
-    shown.says("work-items 512")
-
-
-def test_interrupt_stops_an_endless_loop_and_the_next_cell_works(lab):
-    lab.run(2)
-    lab.select(3)
-    lab.page.evaluate("void window.jupyterapp.commands.execute('notebook:run-cell')")
-    lab.page.wait_for_timeout(1500)
-    # No answer can come while a cell has the device, so the old pictures are dimmed.
-    shown = Shown(lab, 1)
-    shown.root.get_by_role("checkbox").press("Space")
-    shown.type("local-0", "7")
-    expect(shown.pane.locator(".clx-panel > .clx").last).to_have_css("opacity", "0.3")
-    lab.command("notebook:interrupt-kernel")
-    expect(lab.cell(3).locator(".jp-OutputArea")).to_have_text(
-        re.compile(r"^\s*Interrupted\. The kernel was stopped")
-    )
-    # For a moment after an error, Jupyter drops whatever cell it is sent.
-    eventually(lambda: lab.run(4) or lab.cell(4).locator(".clx-badge").count())
-    expect(lab.cell(4).locator(".clx-badge")).to_contain_text("correct")
-
-
-def test_a_launch_chosen_in_a_profile_opens_and_becomes_a_cell(lab, cpu):
-    host = HOST.format(name=cpu.name, environment=runtimes.environment(cpu.runtime))
-    lab.open("profile.ipynb", [host, PROFILED])
-    lab.run_all()
-    shown = Shown(lab, 1)
-    expect(shown.cell).to_contain_text("Waiting for Python")
-    choice = shown.cell.get_by_label("Open in the explorer")
-    expect(choice).to_contain_text(re.compile(r"bump:2,\sfrom\sIn\[2\]\sline\s5"))
-    choice.select_option(index=1)
-    shown.says("correct.*group size 32 groups 8")
-    shown.cell.get_by_role("button", name="As a cell").click()
-    expect(shown.cell.locator("textarea")).to_have_value(
-        re.compile(r"%%clkernel --kernel bump --global 256 --local 32.*steps\[2\]", re.S)
-    )
