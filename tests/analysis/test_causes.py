@@ -143,8 +143,16 @@ def test_a_float_among_doubles_is_named(cpu, body, named):
         ("float e = exp(2.f * i);\ny[i] = e / (1 + e);", LOGISTIC, "overflow", "`exp(2.f * i)`"),
         ("float x = i * 1e19f, s = x * x;\ny[i] = sqrt(s);", IDS * 1e19, "overflow", "`x * x`"),
         ("float r = 1.f / i;\ny[i] = sin((float)i) * r;", SINC, "not-finite", "`1.f / i`"),
+        ("float s[1] = {3e38f}; s[0] += 3e38f;\ny[i] = s[0] / 8;", 7.5e37, "overflow", "`s[0] +="),
+        (
+            "float s = 0, e = 0; for (int j = 0; j < 2; j++) { s = s + e; e = exp(99.f + i); }\n"
+            "y[i] = log(s);",
+            IDS + 99,
+            "overflow",
+            "`exp(",
+        ),
     ],
-    ids=["exp", "square", "division"],
+    ids=["exp", "square", "division", "element", "passed on"],
 )
 def test_the_operation_that_gives_an_infinity_is_named(cpu, body, right, kind, named):
     run = run_on(cpu, "float", body, right)
@@ -152,9 +160,17 @@ def test_the_operation_that_gives_an_infinity_is_named(cpu, body, right, kind, n
     assert run.findings[1].message.startswith(named)
 
 
-def test_an_infinity_that_does_no_harm_is_not_blamed(cpu):
-    run = run_on(cpu, "float", "y[i] = i > 60 ? 0 : fmin(exp(2.f * i), 1.f);", 1)
-    assert causes_of(run) == []
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y[i] = i > 60 ? 0 : fmin(exp(2.f * i), 1.f);",
+        "y[i] = 1 / (1 + exp(i + 90.f));",
+        "float m = -INFINITY; for (int j = n; j < i; j++) m = fmax(m, j); y[i] = m / 2;",
+    ],
+    ids=["elsewhere", "as good as huge", "a running maximum"],
+)
+def test_an_infinity_that_does_no_harm_is_not_blamed(cpu, body):
+    assert causes_of(run_on(cpu, "float", body, 1)) == []
 
 
 def test_a_stray_rounding_is_named(cpu):

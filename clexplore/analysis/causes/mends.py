@@ -28,13 +28,15 @@ class Mend:
     edits: tuple[Edit, ...]
     finding: Finding
     """What is true if this mend makes the result right."""
+    prelude: str = ""
+    """The macros that its edits use."""
 
 
 def mended(schedule: Schedule, mends: Sequence[Mend], prelude: str = "") -> Schedule:
     programs = {}
     for program, text in {mend.program: mend.expanded for mend in mends}.items():
         edits = dict.fromkeys(e for mend in mends if mend.program == program for e in mend.edits)
-        pieces, done = [prelude], 0
+        pieces, done = [prelude, *dict.fromkeys(mend.prelude for mend in mends)], 0
         for start, end, new in sorted(edits, key=lambda edit: edit[:2]):
             pieces += [text[done:start], new]
             done = end
@@ -67,7 +69,12 @@ def instead(node: Node, text: str) -> Edit:
 
 def wrapped(node: Node, start: str) -> list[Edit]:
     """Makes it `start(node)`. Equal edits count once, so each gets a mark of its own."""
-    return [before(node, f"{start}(/*{node.id}*/"), after(node, f")/*{node.id}*/")]
+    return [before(node, f"{start}({mark(node)}"), after(node, f"){mark(node)}")]
+
+
+def mark(node: Node) -> str:
+    """The same for each kernel of a program, since they may share a helper."""
+    return f"/*{node.start_byte}-{node.end_byte}*/"
 
 
 def between_arguments(call: Node, signs: Sequence[str], first: str = "") -> list[Edit]:
