@@ -1,12 +1,12 @@
 """Runs a trial's schedule again on other data, to learn what one run cannot tell."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 
 import numpy as np
 
-from clexplore.analysis.causes import mends, reading, roundings
+from clexplore.analysis.causes import halves, mends, reading, roundings
 from clexplore.analysis.causes.values import Arithmetic, kernels_of
 from clexplore.binding.numbers import Misfit
 from clexplore.binding.packing import components
@@ -14,6 +14,7 @@ from clexplore.binding.poison import alike, marker
 from clexplore.engine.building import compile_program
 from clexplore.engine.session import DeviceSession
 from clexplore.measure.rounding import Evidence
+from clexplore.measure.strays import Place, Roundings
 from clexplore.model.errors import Error
 from clexplore.model.launch import Argument, Launch, Memory, Value
 from clexplore.model.schedule import Schedule, Write
@@ -44,9 +45,10 @@ class Reruns:
             partial(self._scaled, name),
             partial(self._nudged, name),
             partial(self._exact, name),
-            lambda: roundings.first_to_whole(self._kernels),
-            lambda: roundings.first_through_half(self._kernels),
-            partial(self._unrounded, name),
+            Roundings(self._places, partial(self._shifted, name), partial(self._unrounded, name)),
+            lambda: (
+                halves.first_through_half(self._kernels) or halves.first_cut_short(self._kernels)
+            ),
             any(map(arithmetic.may_round, texts)),
             has_nothing_to_scale=not inputs,
         )
@@ -67,6 +69,17 @@ class Reruns:
     @cached_property
     def _kernels(self) -> list[Arithmetic]:
         return kernels_of(self._schedule)
+
+    @cached_property
+    def _roundings(self) -> list[roundings.Rounding]:
+        found = (each for kernel in self._kernels for each in roundings.roundings_of(kernel))
+        # A pipeline may launch one kernel many times.
+        return list({each.key: each for each in found}.values())
+
+    def _places(self) -> list[Place] | None:
+        if len(self._kernels) < len(self._schedule.kernels):
+            return None
+        return [Place(each.place, each.is_remainder, each.is_tried) for each in self._roundings]
 
     def _memory(self, name: str) -> Memory:
         memory = self._bound[name].argument
@@ -114,12 +127,15 @@ class Reruns:
         reruns = Reruns(replace(self._prepared, schedule=schedule), self._new_session)
         return output, replace(reruns.evidence(name), approximation="")
 
-    def _unrounded(self, name: str) -> tuple[Array | None, str]:
-        strays = [mend for kernel in self._kernels for mend in roundings.stray_roundings(kernel)]
-        if not strays:
-            return None, ""
-        place = reading.place(next(iter(strays[0].finding.excerpts), None))
-        return self._rebuilt(name, mends.mended(self._schedule, strays)), place
+    def _shifted(self, name: str, which: int) -> Array | None:
+        # What one kernel rounds, the next may take for an index.
+        may_steer = len(self._kernels) > 1 and any(each.steers for each in self._roundings)
+        mend = self._roundings[which].shifted(may_steer)
+        return self._rebuilt(name, mends.mended(self._schedule, [mend]))
+
+    def _unrounded(self, name: str, which: Sequence[int], centred: bool) -> Array | None:
+        chosen = roundings.removals([self._roundings[each] for each in which], centred)
+        return self._rebuilt(name, mends.mended(self._schedule, chosen)) if chosen else None
 
     def _rebuilt(self, name: str, schedule: Schedule) -> Array | None:
         try:

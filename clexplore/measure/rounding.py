@@ -5,11 +5,12 @@ docs/verifying.md gives the method and its limits.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from clexplore.measure.deviation import FEW_ULPS, Deviation, sample_of, ulp
+from clexplore.measure.strays import Roundings, blame
 from clexplore.model.types import Array
 
 # An error may be this many times the largest of a few samples of the noise.
@@ -48,12 +49,9 @@ class Evidence:
     """The output, after moving each constant that had to be rounded by an ULP."""
     exact: Callable[[], "tuple[Array, Evidence] | None"] = lambda: None
     """The output of a build with exact functions, and what is known of that build."""
-    coarse_rounding: Callable[[], str] = lambda: ""
-    """A place where it rounds to a whole number, which a rerun takes for noise."""
+    roundings: Roundings = field(default_factory=Roundings)
     through_half: Callable[[], str] = lambda: ""
-    """A place where it rounds a value to half, and uses that."""
-    unrounded: Callable[[], tuple[Array | None, str]] = lambda: (None, "")
-    """The output of a build less the roundings that may be stray, and the place of one."""
+    """A place where it rounds a value to half or the like, and uses that."""
     may_round: bool = False
     """Its text suggests such places. Looking for them takes longer."""
     has_nothing_to_scale: bool = False
@@ -68,14 +66,10 @@ class Evidence:
             found = self.exact()
             return found and (part(found[0]), found[1].seen_through(part))
 
-        def unrounded() -> tuple[Array | None, str]:
-            output, place = self.unrounded()
-            return seen(output), place
-
         return replace(
             self,
             exact=exact,
-            unrounded=unrounded,
+            roundings=self.roundings.seen_through(seen),
             scaled=lambda factor: seen(self.scaled(factor)),
             nudged=lambda: seen(self.nudged()),
         )
@@ -94,7 +88,8 @@ def rule(deviation: Deviation, evidence: Evidence, row_length: int) -> Ruling:
     ruling = _as_noise(deviation, evidence, row_length)
     if len(ruling.wrong) or not len(deviation.suspects):
         return ruling
-    if evidence.may_round or ruling.is_unsure or _is_whole(deviation.got[deviation.sample]):
+    # A ruling with a reason took launches, beside which reading the source costs little.
+    if evidence.may_round or ruling.reason or _is_whole(deviation.got[deviation.sample]):
         return _coarser_than_its_type(deviation, evidence) or ruling
     return ruling
 
@@ -102,19 +97,18 @@ def rule(deviation: Deviation, evidence: Evidence, row_length: int) -> Ruling:
 def _coarser_than_its_type(deviation: Deviation, evidence: Evidence) -> Ruling | None:
     """A stray rounding leaves errors that look like any noise, and that reruns move as far."""
     suspects, nothing = deviation.suspects, deviation.suspects[:0]
-    output, place = evidence.unrounded()
-    doubt = Ruling(nothing, f"That may come from {place}, which rounds to a whole number.", True)
-    if output is not None:
-        errors, wanted = deviation.at(suspects)
-        if np.median(np.abs((output[suspects] - wanted) / errors)) < 1 / 4:
-            # A few errors may shrink by chance.
-            if len(suspects) < 8 and not _is_whole(deviation.got):
-                return doubt
-            return Ruling(suspects, f"Most of that comes from a whole number made on {place}.")
-    elif place:
-        return doubt
+    if evidence.may_round and evidence.roundings.places() is None:
+        reason = "That may come from rounding to whole numbers: the source could not be read."
+        return Ruling(nothing, reason, True)
+    place, is_sure = blame(deviation, evidence.roundings)
+    if is_sure:
+        return Ruling(suspects, f"Most of that comes from a whole number made on {place}.")
+    if place:
+        return Ruling(nothing, f"That may come from {place}, which rounds to a whole number.", True)
     if deviation.precision.bits > 16 and (place := evidence.through_half()):
-        return Ruling(nothing, f"That may come from {place}, which rounds to half.", True)
+        return Ruling(
+            nothing, f"That may come from {place}, which rounds to half or the like.", True
+        )
     return None
 
 
@@ -214,8 +208,8 @@ def _excused(deviation: Deviation, evidence: Evidence, errors: Array, wanted: Ar
         if again is not None and not np.array_equal(again, deviation.got, equal_nan=True):
             return Ruling(suspects, "A second launch gave other values, which points to a race.")
     is_coarse = deviation.precision.bits > 16 and share > _COARSE_EPS * deviation.eps
-    if is_coarse and (place := evidence.coarse_rounding()):
-        reason = f"That may come from {place}, which rounds to a whole number."
+    if is_coarse and (places := evidence.roundings.places()):
+        reason = f"That may come from {places[0].name}, which rounds to a whole number."
         return Ruling(suspects[:0], reason, is_unsure=True)
     if share > _UNSURE[deviation.precision.bits]:
         reason = (

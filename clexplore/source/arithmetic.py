@@ -22,8 +22,8 @@ _CONSTANT = re.compile(
 )
 _INTEGER = r"(?:u?(?:char|short|int|long)|unsigned)"
 _ROUNDING = re.compile(
-    r"\b(?:round|rint|floor|ceil|trunc|convert_\w+|half\d*|vstorea?_half\w*)\b"
-    rf"|\(\s*{_INTEGER}\s*\)(?!\s*get_)|\b{_INTEGER}\s+\w+\s*=[^;]*(?:\d[.e]|\.\d)"
+    r"\b(?:round|rint|floor|ceil|trunc|modf|fract|atom\w+|fmod|remainder|as_float\d*|convert_\w+|half\d*|vstorea?_half\w*)\b"
+    rf"|\((?:\s*{_INTEGER})+\s*\)(?!\s*get_)|\b{_INTEGER}\s+\w+\s*=[^;]*(?:\d[.e]|\.\d)"
 )
 _DEFINED = re.compile(r"#\s*(?:define|undef|ifn?def|if\b.*defined\W*)\s*$")
 

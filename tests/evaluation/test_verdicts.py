@@ -7,6 +7,7 @@ import clexplore
 from clexplore import OptionError
 from clexplore.engine import programs
 from clexplore.source.dimensions import dimensions_read
+from tests.support import device_of
 
 SOURCE = """
 __kernel void k(__global const float *a, __global const float *b, __global float *y, int how) {
@@ -153,6 +154,50 @@ def test_an_approximation_excuses_only_its_own_errors(cpu, body, right, options,
 )
 def test_coarser_rounding_than_the_types_is_not_called_correct(cpu, body, factor, expected):
     assert verdict(cpu, body, ONE_TO_TWO * factor)[0] == expected
+
+
+ROUNDINGS = {
+    "no cast": ("int q; q = x[i] * 1e5f + 0.5f; y[i] = q / 1e5f;", ONE_TO_TWO, "wrong"),
+    "half elsewhere": ("y[i] = floor(fma(x[i], 1e5f, .5f)) / 1e5f;", ONE_TO_TWO, "wrong"),
+    "compared": ("int q = round(x[i] * 1e5f); y[i] = q < 0 ? 0 : q / 1e5f;", ONE_TO_TWO, "wrong"),
+    "beside a meant one": (
+        "y[i] = floor(x[i]) / 8 + rint(x[i] * 1e5f) / 1e5f;",
+        ONE_TO_TWO + 1 / 8,
+        "wrong",
+    ),
+    "subtracted": ("y[i] = 3 * x[i] - rint(x[i] * 1e5f) / 1e5f;", ONE_TO_TWO * 2, "unsure"),
+    "shifted": ("int q = rint(x[i] * 0x1p18f); y[i] = (q >> 1) / 0x1p17f;", ONE_TO_TWO, "unsure"),
+    "fmod": ("float t = x[i] + 5e-6f; y[i] = t - fmod(t, 1e-5f);", ONE_TO_TWO, "unsure"),
+    "mask": ("y[i] = as_float(as_uint(x[i]) + 0x80 & 0xffffff00);", ONE_TO_TWO, "unsure"),
+    "quantiser": (
+        "int q = clamp((int)rint(x[i] * 64), 0, 127); y[i] = sin(q * 0.377f);",
+        np.sin(np.rint(ONE_TO_TWO * 64).clip(0, 127) * 0.377),
+        "right",
+    ),
+    "count": (
+        "int m = x[i] * 4.f; float s = 0; while (m--) s += x[i]; y[i] = sin(s * 7.7f);",
+        np.sin(np.floor(ONE_TO_TWO * 4) * ONE_TO_TWO * 7.7),
+        "right",
+    ),
+    "range reduction": (
+        "float a = x[i] * 37.7f; a = a - 6.2831855f * rint(a * 0.15915494f); y[i] = sin(a);",
+        np.sin(ONE_TO_TWO * 37.7),
+        "right",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ROUNDINGS)
+def test_a_stray_rounding_is_told_from_one_that_is_meant(name):
+    body, right, expected = ROUNDINGS[name]
+    # Each takes several builds, and this runtime's are the quickest.
+    assert verdict(device_of("intel"), body, right)[0] == expected
+
+
+def test_the_nearest_entry_does_not_pass_for_an_interpolation(cpu):
+    x = np.linspace(1, 1.01, 256, dtype=np.float32).astype(float)
+    right = np.interp(x * 200, np.arange(256), x)
+    assert verdict(cpu, "y[i] = x[(int)(x[i] * 200 + 0.5f)];", right, x)[0] != "right"
 
 
 def test_what_a_type_cannot_hold_does_not_match_exactly(cpu):

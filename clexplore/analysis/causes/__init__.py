@@ -6,6 +6,7 @@ A cause is named only if a variant without it, such as a mended source, gives th
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -179,6 +180,7 @@ def _rebuilt(
         ("with real divisions", divisions),
         ("in 64-bit integers", overflows),
         ("without rounding to whole numbers", stray_roundings),
+        ("", partial(stray_roundings, centred=True)),
         ("with exact functions", precision.approximations),
         ("with doubles in place of floats", precision.single_precisions),
     ):
