@@ -6,6 +6,7 @@ takes many minutes.
 
 import os
 import zlib
+from functools import cache
 
 import numpy as np
 import pytest
@@ -71,8 +72,9 @@ def test_right_kernels_pass_and_their_mutants_fail(device, dtype):
         pytest.skip("the other CPU runtime takes this type; CLEXPLORE_ALL_SIZES=1 runs both")
     wrongly, counts = [], []
     cases = [case for case in CASES if bits > 16 or case.in_half]
+    built = cache(lambda text: clexplore.Kernel(text, defines={"BITS": bits}, device=device))
     for case in cases:
-        kernel = clexplore.Kernel(source_for(case), defines={"BITS": bits}, device=device)
+        kernel = built(source_for(case))
         for n in sizes_of(case, bits):
             wrongly += misjudged(kernel, case, n, dtype, counts)
     assert not wrongly, "\n".join(wrongly)
