@@ -127,11 +127,11 @@ class Reruns:
         reruns = Reruns(replace(self._prepared, schedule=schedule), self._new_session)
         return output, replace(reruns.evidence(name), approximation="")
 
-    def _shifted(self, name: str, which: int) -> Array | None:
+    def _shifted(self, name: str, which: int) -> list[Array | None]:
         # What one kernel rounds, the next may take for an index.
         may_steer = len(self._kernels) > 1 and any(each.steers for each in self._roundings)
-        mend = self._roundings[which].shifted(may_steer)
-        return self._rebuilt(name, mends.mended(self._schedule, [mend]))
+        steps = self._roundings[which].shifted(may_steer)
+        return [self._rebuilt(name, mends.mended(self._schedule, [mend])) for mend in steps]
 
     def _unrounded(self, name: str, which: Sequence[int], centred: bool) -> Array | None:
         chosen = roundings.removals([self._roundings[each] for each in which], centred)

@@ -31,15 +31,15 @@ class Roundings:
 
     places: Callable[[], Sequence[Place] | None] = lambda: ()
     """None if the source cannot be read."""
-    shifted: Callable[[int], Array | None] = lambda _: None
-    """The output, if that place gives a neighbouring whole number."""
+    shifted: Callable[[int], Sequence[Array | None]] = lambda _: (None,)
+    """Two outputs between which that place steps to the next whole number; or one, from its own."""
     unrounded: Callable[[Sequence[int], bool], Array | None] = lambda *_: None
     """The output without those places; if asked, less the half that makes `floor` a `round`."""
 
     def seen_through(self, seen: Callable[[Array | None], Array | None]) -> "Roundings":
         return replace(
             self,
-            shifted=lambda which: seen(self.shifted(which)),
+            shifted=lambda which: [*map(seen, self.shifted(which))],
             unrounded=lambda which, centred: seen(self.unrounded(which, centred)),
         )
 
@@ -58,21 +58,20 @@ def blame(deviation: Deviation, roundings: Roundings) -> tuple[str, bool]:
     return next((places[n].name for n in chain(left, tried[_MOST_SHIFTED:])), ""), False
 
 
-def _is_of_a_step(deviation: Deviation, shifted: Array | None) -> bool:
+def _is_of_a_step(deviation: Deviation, shifted: Sequence[Array | None]) -> bool:
     """Whether the errors are about what a step to the next whole number does.
 
     They are far smaller if the right value rounds too, and far larger if that does not matter.
     """
-    if shifted is None:
+    one, other, *_ = (*shifted, deviation.got)
+    if one is None or other is None:
         return True
-    changed = _changed(deviation, shifted)
+    changed = _differing(deviation, one, other)
     if not len(changed):
         return False
     errors, wanted = np.abs(deviation.at(changed))
     errors = np.maximum(errors - FEW_ULPS * ulp(wanted, deviation.precision), 0)
-    steps = np.nan_to_num(
-        np.abs(shifted[changed] - deviation.got[changed].astype(float)), nan=1e300
-    )
+    steps = np.nan_to_num(np.abs(one[changed].astype(float) - other[changed]), nan=np.inf)
     # Where a step is only a few ULP, most of its errors are within the allowance.
     ratio = np.quantile(errors / steps, 0.75)
     is_few = len(changed) < _FEWEST
@@ -90,7 +89,7 @@ def _mended(deviation: Deviation, roundings: Roundings, which: Sequence[int]) ->
         output = roundings.unrounded(which, centred)
         if output is None and not centred:
             return None
-        if output is not None and len(changed := _changed(deviation, output)):
+        if output is not None and len(changed := _differing(deviation, output, deviation.got)):
             # Not of the suspects alone: any other build is likely to do better on the worst.
             errors, wanted = deviation.at(changed)
             if np.median(np.abs(output[changed] - wanted)) < np.median(np.abs(errors)) / 4:
@@ -99,8 +98,8 @@ def _mended(deviation: Deviation, roundings: Roundings, which: Sequence[int]) ->
     return 0
 
 
-def _changed(deviation: Deviation, output: Array) -> Array:
-    """A sample of the finite elements that differ."""
-    got = deviation.got
-    changed = np.flatnonzero((output != got) & np.isfinite(got) & np.isfinite(deviation.wanted))
+def _differing(deviation: Deviation, one: Array, other: Array) -> Array:
+    """A sample of the elements with finite errors at which two outputs differ."""
+    is_finite = np.isfinite(deviation.got) & np.isfinite(deviation.wanted)
+    changed = np.flatnonzero((one != other) & is_finite)
     return np.asarray(changed[sample_of(len(changed))])

@@ -169,6 +169,12 @@ ROUNDINGS = {
     "shifted": ("int q = rint(x[i] * 0x1p18f); y[i] = (q >> 1) / 0x1p17f;", ONE_TO_TWO, "unsure"),
     "fmod": ("float t = x[i] + 5e-6f; y[i] = t - fmod(t, 1e-5f);", ONE_TO_TWO, "unsure"),
     "mask": ("y[i] = as_float(as_uint(x[i]) + 0x80 & 0xffffff00);", ONE_TO_TWO, "unsure"),
+    "sum that steers": (
+        "float s = 0; for (int j = 0; j < 256; j++) { int q = rint(x[j] * 1e3f); if (q < 0) break;"
+        "s += q; } y[i] = s / 1e3f;",
+        np.full(256, ONE_TO_TWO.sum()),
+        "unsure",
+    ),
     "quantiser": (
         "int q = clamp((int)rint(x[i] * 64), 0, 127); y[i] = sin(q * 0.377f);",
         np.sin(np.rint(ONE_TO_TWO * 64).clip(0, 127) * 0.377),

@@ -19,12 +19,16 @@ _TO_WHOLE = re.compile(r"round|rint|floor|ceil|trunc|convert_u?(char|short|int|l
 _SPLITS = ("modf", "fract")
 _REMAINDERS = (*_SPLITS, "fmod", "remainder")
 _WHAT = "rounds to a whole number. Without that, the result is right."
-# An index or a count only steps towards 1, which keeps it in range. Any other value steps either
-# way, so that the steps in a sum add up as rounding errors do.
+# Steps must go both ways to add up in a sum as rounding errors do. An index or a count stays in
+# range only if it steps towards 1, so there two builds each move a half of the values.
 _PRELUDE = r"""
 #define __clx_with(v, new) ({ __auto_type __clx_v = +(v); __typeof__(__clx_v) __clx_1 = 1; new; })
-#define __clx_inward(v) __clx_with(v, fabs(__clx_v) < 2 ? __clx_v : __clx_v - sign(__clx_v))
-#define __clx_either(v) __clx_with(v, __clx_v + copysign(__clx_1, sin(__clx_v * 12345)))
+#define __clx_coin sin(__clx_v * 12345)
+#define __clx_inward(v, side) \
+    __clx_with(v, fabs(__clx_v) >= 2 && side ? __clx_v - sign(__clx_v) : __clx_v)
+#define __clx_heads(v) __clx_inward(v, __clx_coin > 0)
+#define __clx_tails(v) __clx_inward(v, __clx_coin <= 0)
+#define __clx_either(v) __clx_with(v, __clx_v + copysign(__clx_1, __clx_coin))
 #define __clx_twice(v) ((v) * 2)
 #define __clx_down(v) ((v) - 0.5f)
 #define __clx_up(v) ((v) + 0.5f)
@@ -78,11 +82,12 @@ class Rounding:
         name = callee(self.node) if self.node != self.value else ""
         return next(macro for names, macro in _CENTRES.items() if re.fullmatch(names, name))
 
-    def shifted(self, may_steer: bool) -> Mend:
-        macro = "__clx_inward" if self.steers or may_steer else "__clx_either"
+    def shifted(self, may_steer: bool) -> list[Mend]:
+        """For builds that differ by a step from each other or, if there is one, from the kernel."""
+        macros = ["__clx_heads", "__clx_tails"] if self.steers or may_steer else ["__clx_either"]
         if self.node != self.value and self.node.type == "binary_expression":
-            macro = "__clx_twice"
-        return self._mend(wrapped(self.value, macro))
+            macros = ["__clx_twice"]
+        return [self._mend(wrapped(self.value, macro)) for macro in macros]
 
     def removed(self, centred: bool) -> Mend:
         """The integers that carry its result become real numbers."""
