@@ -148,8 +148,6 @@ class Names:
         self.parsed, self._code = parsed, without_comments(parsed.text)
         self._seen = " " * parsed.root.start_byte + text_of(parsed.root)
         self.aliases: dict[str, Type] = {}
-        self.results: dict[str, Type] = {}
-        """What each function returns."""
         self.casts: dict[int, Type] = {}
         """By the id of the node that spells the type."""
         self._tags: dict[str, Type] = {}
@@ -213,9 +211,7 @@ class Names:
             kind, name, is_function = self._derived(base, declarator)
             if is_parameter and kind.kind == "array":
                 kind = Type("pointer", target=kind.target)
-            if name and is_function:
-                self.results.setdefault(self.parsed.spelling(name), kind)
-            elif name:
+            if name and not is_function:
                 yield Variable(self.parsed.spelling(name), name, kind, declarator, is_parameter)
 
     def _space(self, start: int, end: int) -> str:

@@ -133,7 +133,7 @@ def _wider_variable(kernel: Arithmetic, variable: Variable) -> Mend | None:
 
 def _wider_helper(kernel: Arithmetic, helper: Function) -> Mend | None:
     """Its result, with all that it adds up or multiplies on the way there."""
-    unit, result = kernel.unit, kernel.unit.results[helper.name].name
+    unit, result = kernel.unit, helper.result.name
     if result not in _BITS:
         return None
     edits = [instead(child(helper.node, "type"), "long")]

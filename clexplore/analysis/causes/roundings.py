@@ -22,7 +22,7 @@ _WHAT = "rounds to a whole number. Without that, the result is right."
 # Steps must go both ways to add up in a sum as rounding errors do. An index or a count stays in
 # range only if it steps towards 1, so there two builds each move a half of the values.
 _PRELUDE = r"""
-#define __clx_with(v, new) ({ __auto_type __clx_v = +(v); __typeof__(__clx_v) __clx_1 = 1; new; })
+#define __clx_with(v, new) ({ __typeof__(((void)0, +(v))) __clx_v = (v), __clx_1 = 1; new; })
 #define __clx_coin sin(__clx_v * 12345)
 #define __clx_inward(v, side) \
     __clx_with(v, fabs(__clx_v) >= 2 && side ? __clx_v - sign(__clx_v) : __clx_v)
@@ -157,7 +157,7 @@ def _made_whole(kernel: Arithmetic, node: Node) -> Iterator[tuple[Node, Node]]:
     if node.type == "assignment_expression":
         taken.append((parts[1], unit.type(node)))
     elif node.type == "return_statement" and parts:
-        taken.append((parts[0], unit.results[kernel.owners[node.id].name]))
+        taken.append((parts[0], kernel.owners[node.id].result))
     elif node.type == "cast_expression" and _is_integer(unit.type(node)):
         if unit.type(node).width > 1:
             yield from ((each, each) for each in _lanes(child(node, "value")))
@@ -215,7 +215,7 @@ def _made_real(kernel: Arithmetic, stop: Stop) -> list[Edit] | None:
     """None if it holds integers, and must go on doing so."""
     unit = kernel.unit
     if isinstance(stop, Function):
-        kind, spelled = unit.results[stop.name], stop.node
+        kind, spelled = stop.result, stop.node
     elif isinstance(stop, Variable):
         kind = stop.type.layers[-1]
         spelled = around(stop.node, ("declaration", "parameter_declaration"))[0]

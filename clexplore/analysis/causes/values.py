@@ -38,7 +38,7 @@ def conversions(unit: Typed, node: Node) -> Iterator[tuple[Type, Type]]:
             yield from zip(given, (each.type for each in function.parameters), strict=True)
     for function in unit.functions if node.type == "return_statement" else ():
         if node.named_children and node in function.nodes:
-            yield unit.type(node.named_children[0]), unit.results[function.name]
+            yield unit.type(node.named_children[0]), function.result
 
 
 class Arithmetic:
@@ -87,7 +87,7 @@ class Arithmetic:
                 return function.parameters[listing.named_children.index(node)].type
             return unit.type(call)
         if user.type == "return_statement":
-            return unit.results.get(self.owners[user.id].name)
+            return self.owners[user.id].result
         if user.type in ("init_declarator", "initializer_list"):
             for declaration in around(user, ("declaration",))[:1]:
                 for variable in unit.declared(declaration):
