@@ -89,7 +89,14 @@ class Counting(Instrumenter):
             f"$context->counts[{n}]);"
             for n in range(self.counters)
         )
-        return {"FLUSH": f"ulong $row = $warp($context) - $first_warp; {tell}"}
+        # Most work-items have nothing to tell, and leave after one test.
+        note = "".join(
+            f"$differs |= $context->counts[{n}] ^ $expected[{n}];" for n in range(self.counters)
+        )
+        return {
+            "FLUSH": f"ulong $differs = 0; {note} if (__builtin_expect($differs != 0, 0)) "
+            f"{{ ulong $row = $warp($context) - $first_warp; {tell} }}"
+        }
 
     def follows(self, space: str) -> bool:
         return space != "private"
