@@ -39,6 +39,16 @@ _OPENING = """\
         print(f"That device is not here, so this runs on {{device.name}}. PYOPENCL_CTX chooses.")
     context = cl.Context([device])
     profiling = cl.command_queue_properties.PROFILING_ENABLE"""
+ENDING = """\
+{downloads}
+    return {{{outputs}}}
+
+{data}
+if __name__ == "__main__":
+    outputs = main()
+    for name in outputs:
+        print(name, "=", outputs[name])
+"""
 _SCRIPT = '''\
 """Launches {kernel} with pyopencl alone, as clexplore did on {device}."""
 
@@ -60,14 +70,6 @@ def main():
     event = cl.enqueue_nd_range_kernel(queue, kernel, {sizes})
     event.wait()
     print(f"{kernel} {took}")
-{downloads}
-    return {{{outputs}}}
-
-{data}
-if __name__ == "__main__":
-    outputs = main()
-    for name in outputs:
-        print(name, "=", outputs[name])
 '''
 
 
@@ -83,7 +85,7 @@ def script(run: Run, data: str | Path | None = None) -> str:
     written = {p.name: a for p, a in launch.pairs() if isinstance(a, Memory) and not p.read_only}
     sizes = f"{size.global_size}, {size.local_size}"
     downloads = [arrays.download(memory) for memory in dict.fromkeys(written.values())]
-    return _SCRIPT.format(
+    return (_SCRIPT + ENDING).format(
         kernel=launch.signature.name,
         source=string(launch.program.text),
         options=list(launch.program.options),

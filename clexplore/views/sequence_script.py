@@ -58,14 +58,6 @@ def main():
         each.finish()
     span = max(each.profile.end for each in launches) - min(each.profile.start for each in launches)
     print(f"{{len(launches)}} launches {took}")
-{downloads}
-    return {{{outputs}}}
-
-{data}
-if __name__ == "__main__":
-    outputs = main()
-    for name in outputs:
-        print(name, "=", outputs[name])
 '''
 _OWN_NAMES = {
     "queues",
@@ -112,7 +104,7 @@ def script(run: Run, schedule: Schedule, data: str | Path | None) -> str:
     building += [f"{own} = cl.Kernel(program_{n}, {name!r})" for (n, name), own in kernels.items()]
     queues = sorted({step.queue for step in schedule.distinct})
     downloads = [arrays.download(memory) for memory in dict.fromkeys(run.ends.values())]
-    return _SCRIPT.format(
+    return (_SCRIPT + scripts.ENDING).format(
         name=scripts.plain(run.kernel_name),
         took=scripts.took(run.device, "span"),
         sources="\n\n".join(f"SOURCE_{n} = {scripts.string(p.text)}" for p, n in programs.items()),
