@@ -234,6 +234,7 @@ def sliders():
         notebook.ok(f"assert run.ok and (x == {turn + 1}).all()")
         if turn % 10 == 9:
             notebook.ok("for each in both: shows_its_sliders(each)")
+    notebook.ok("for each in both: each.wait(120, True)")  # Until they have filled in.
     workers = notebook.process.children()
     busy = [sum(worker.cpu_times()[:2]) for worker in workers]
     time.sleep(3)
