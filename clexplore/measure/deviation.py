@@ -101,6 +101,12 @@ class Deviation:
             return np.zeros(2)
         return np.asarray(abs(np.median([ulps, ulps * np.sign(wanted[wanted != 0])], axis=1)))
 
+    def leans_beyond_chance(self, errors: Array) -> Array:
+        """For the same two directions, whether the signs of errors at the sample are uneven."""
+        signs = np.sign(np.nan_to_num([errors, errors * np.sign(self.at(self.sample)[1])]))
+        count = np.count_nonzero(signs, axis=1)
+        return np.asarray(np.abs(signs.sum(axis=1)) >= np.fmin(4 * count**0.5, count / 2))
+
     @cached_property
     def bias(self) -> Array:
         """The lean of the errors, where nearly all of them have one sign."""

@@ -25,7 +25,7 @@ _APPROXIMATE = 2.0**-11
 # By the type's bits, as shares of the data's size: errors too large to vouch for, and to excuse.
 _UNSURE = {16: 2.0**-6, 32: 2.0**-10, 64: 2.0**-30}
 _GROSS = {16: 2.0**-2, 32: 2.0**-4, 64: 2.0**-28}
-_COARSE_EPS = 1024
+_COARSE_EPS, _LARGE_EPS = 1024, 64
 _FINER_SCAN = "The right value is a rounded running sum, so the true sum was used."
 
 _Noise = tuple[Callable[[Array], Array], float, bool]
@@ -158,20 +158,22 @@ def _approximate(deviation: Deviation, evidence: Evidence, row_length: int) -> R
 def _measured(deviation: Deviation, evidence: Evidence) -> Ruling:
     suspects, sample = deviation.suspects, deviation.sample
     errors, wanted = np.abs(deviation.at(suspects))
-    own, lean = np.zeros(len(suspects)), np.zeros(2)
+    own, lean, clear_lean = np.zeros(len(suspects)), np.zeros(2), np.zeros(2)
     is_wrong, is_biased = np.ones(len(suspects), bool), deviation.bias.max() > _BIAS_ULPS
     errors = np.maximum(errors - FEW_ULPS * ulp(wanted, deviation.precision), 0)
-    is_complete, size = False, 0 if deviation.typical else _size(deviation, evidence)
+    is_complete, slight = False, FEW_ULPS * deviation.eps * _size(deviation, evidence)
     for source in (_noises, _coarse_noises, _constants_noise):
         is_open = (is_biased or is_wrong.any()) and not (is_complete and source is _coarse_noises)
         for count, (noise, margin, is_whole) in enumerate(
             source(deviation, evidence) if is_open else ()
         ):
             own = np.fmax(own, margin * np.abs(np.nan_to_num(noise(suspects), posinf=0, neginf=0)))
-            lean = np.fmax(lean, margin * deviation.lean(noise(sample)))
+            leaning = margin * deviation.lean(at_sample := noise(sample))
+            lean = np.fmax(lean, leaning)
+            clear_lean = np.fmax(clear_lean, leaning * deviation.leans_beyond_chance(at_sample))
             shared = _shared_noise(errors, wanted, own, deviation.eps)
             if not deviation.typical:  # Every right value is 0, so all elements are of one size.
-                is_slight = errors <= np.fmin(own, FEW_ULPS * deviation.eps * size)
+                is_slight = errors <= np.fmin(own, slight)
                 shared = np.full_like(errors, 4 * errors[is_slight].max(initial=0))
             is_complete |= is_whole
             allowed = np.fmax(own, np.fmin(shared, 100 * own) if is_complete else shared)
@@ -181,6 +183,9 @@ def _measured(deviation: Deviation, evidence: Evidence) -> Ruling:
             is_hopeless = count and np.mean(errors > 10 * allowed) > 0.25 and own.all()
             if is_hopeless or not (is_biased or is_wrong.any()):
                 break
+    if not is_biased and _are_lost_in_a_crowd(errors, wanted, is_wrong, slight):
+        reason = "Cancellation leaves these results no digits, so a mistake would not show."
+        return Ruling(suspects[:0], reason, is_unsure=True)
     if is_biased or is_wrong.any():
         terms = max((array.size for array in evidence.inputs), default=0) / deviation.got.size
         doubt = terms**0.5 / 8 * deviation.eps * (wanted + deviation.typical)
@@ -196,7 +201,37 @@ def _measured(deviation: Deviation, evidence: Evidence) -> Ruling:
             reason = "Nearly all errors have one sign, which rounding does not explain."
             return Ruling(_differing(deviation), reason)
         return Ruling(suspects[is_wrong], "That is more than this kernel's rounding explains.")
-    return _excused(deviation, evidence, errors, wanted)
+    ruling = _excused(deviation, evidence, errors, wanted)
+    if len(ruling.wrong) or ruling.is_unsure:
+        return ruling
+    return _doubted(deviation, errors, wanted, own, clear_lean) or ruling
+
+
+def _are_lost_in_a_crowd(errors: Array, wanted: Array, is_wrong: Array, slight: float) -> bool:
+    """Whether the few unexplained errors are like many explained ones in results with no digit.
+
+    Such a result takes only a few values, so it may well be the same in every rerun.
+    """
+    is_lost = (8 * errors >= wanted) & (errors <= slight)
+    crowd, rest = errors[is_lost & ~is_wrong], errors[is_wrong]
+    if not len(rest) or len(crowd) < max(8 * len(rest), 32):
+        return False
+    return bool(rest.max() <= min(4 * crowd.max(), slight))
+
+
+def _doubted(
+    deviation: Deviation, errors: Array, wanted: Array, own: Array, clear_lean: Array
+) -> Ruling | None:
+    """Scaling rounds the inputs too, which may move a result far more than the kernel does."""
+    nothing, is_large = deviation.suspects[:0], errors > _LARGE_EPS * deviation.eps * wanted
+    if (deviation.bias > np.fmax(_BIAS_ULPS + clear_lean, _LARGE_EPS)).any():
+        reason = "Nearly all errors have one sign, and it is not clear that rounding leans so."
+        return Ruling(nothing, reason, is_unsure=True)
+    is_few = deviation.got.size < FEW_ULPS  # Too few for a sign to tell.
+    if is_few and (is_large & (own > _MARGIN * _LARGE_EPS * errors)).any():
+        reason = "On other inputs it rounds far more, so its rounding on these is not known."
+        return Ruling(nothing, reason, is_unsure=True)
+    return None
 
 
 def _excused(deviation: Deviation, evidence: Evidence, errors: Array, wanted: Array) -> Ruling:

@@ -17,6 +17,8 @@ from tests.measure.mutants import CASES, source_for, width
 ALL_SIZES = bool(os.environ.get("CLEXPLORE_ALL_SIZES"))
 # A mistake must be found if it moves some element this many times as far as rounding moves it.
 BEYOND_ROUNDING = 50
+# A limit that docs/verifying.md states: only the first few results show this mistake.
+HIDDEN = {("fourier", 9)}
 
 
 def sizes_of(case, bits):
@@ -43,11 +45,18 @@ def misjudged(kernel, case, n, dtype, counts):
     shaken = (x.astype(float) * (1 + eps * rng.uniform(-1, 1, n)) for x in (a, b))
     shaken = case.answer(*shaken, w)
 
-    def run(mistake, answer):
+    def run(mistake, answer, a=a, b=b):
         args = {"a": a, "b": b, "n": n, "w": w, "mistake": mistake, "factor": 1 + 200 * eps}
         args["which"] = CASES.index(case)
         size = case.outputs(n, w)
         return kernel.run(args, size, 1 if size < 4 else 4, out="y", expect={"y": answer}, repeat=1)
+
+    def is_within_usual_rounding(output):
+        """The one result of a long sum may have come out nearly exact by luck."""
+        other = case.a(rng, n).astype(dtype), case.b(rng, n).astype(dtype)
+        answer = case.answer(*(x.astype(float) for x in other), w)
+        usual = np.abs(run(0, answer, *other).outputs["y"] - answer)
+        return not is_beyond_rounding(output, exact + usual, exact, shaken)
 
     answers = [exact, case.answer(a, b, w)] if dtype == np.float32 else [exact]
     for answer in answers:
@@ -58,7 +67,10 @@ def misjudged(kernel, case, n, dtype, counts):
         mutant = run(mistake, exact)
         if is_beyond_rounding(mutant.outputs["y"], right.outputs["y"], exact, shaken):
             counts.append(mistake)
-            if mutant.ok and not mutant.verifications[0].is_unsure:
+            is_passed = mutant.ok and not mutant.verifications[0].is_unsure
+            if not is_passed or (ALL_SIZES and (case.name, mistake) in HIDDEN):
+                continue
+            if exact.size > 1 or not is_within_usual_rounding(mutant.outputs["y"]):
                 yield f"{case.name}, n={n}, mistake {mistake}: {mutant.verifications[0].message}"
 
 
@@ -80,3 +92,11 @@ def test_right_kernels_pass_and_their_mutants_fail(device, dtype):
     assert not wrongly, "\n".join(wrongly)
     assert len(cases) >= 25
     assert len(counts) >= 4 * len(cases)
+
+
+@pytest.mark.parametrize(("name", "power"), [("curvature", 14), ("slope", 18), ("count", 22)])
+def test_sizes_at_which_rounding_is_hard_to_measure(cpu, name, power):
+    (case,) = (each for each in CASES if each.name == name)
+    kernel, counts = clexplore.Kernel(source_for(case), defines={"BITS": 32}, device=cpu), []
+    assert list(misjudged(kernel, case, 2**power, np.float32, counts)) == []
+    assert counts
