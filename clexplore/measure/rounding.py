@@ -158,7 +158,8 @@ def _approximate(deviation: Deviation, evidence: Evidence, row_length: int) -> R
 def _measured(deviation: Deviation, evidence: Evidence) -> Ruling:
     suspects, sample = deviation.suspects, deviation.sample
     errors, wanted = np.abs(deviation.at(suspects))
-    own, lean, clear_lean = np.zeros(len(suspects)), np.zeros(2), np.zeros(2)
+    own = shared = np.zeros(len(suspects))
+    lean = clear_lean = np.zeros(2)
     is_wrong, is_biased = np.ones(len(suspects), bool), deviation.bias.max() > _BIAS_ULPS
     errors = np.maximum(errors - FEW_ULPS * ulp(wanted, deviation.precision), 0)
     is_complete, slight = False, FEW_ULPS * deviation.eps * _size(deviation, evidence)
@@ -173,8 +174,8 @@ def _measured(deviation: Deviation, evidence: Evidence) -> Ruling:
             clear_lean = np.fmax(clear_lean, leaning * deviation.leans_beyond_chance(at_sample))
             shared = _shared_noise(errors, wanted, own, deviation.eps)
             if not deviation.typical:  # Every right value is 0, so all elements are of one size.
-                is_slight = errors <= np.fmin(own, slight)
-                shared = np.full_like(errors, 4 * errors[is_slight].max(initial=0))
+                explained = errors[errors <= np.fmin(own, slight)]
+                shared = np.full_like(errors, 4 * explained.max(initial=0))
             is_complete |= is_whole
             allowed = np.fmax(own, np.fmin(shared, 100 * own) if is_complete else shared)
             is_wrong = errors > allowed
@@ -183,8 +184,8 @@ def _measured(deviation: Deviation, evidence: Evidence) -> Ruling:
             is_hopeless = count and np.mean(errors > 10 * allowed) > 0.25 and own.all()
             if is_hopeless or not (is_biased or is_wrong.any()):
                 break
-    if not is_biased and _are_lost_in_a_crowd(errors, wanted, is_wrong, slight):
-        reason = "Cancellation leaves these results no digits, so a mistake would not show."
+    is_slight = is_wrong.any() and errors[is_wrong].max() <= slight
+    if is_slight and not is_biased and (reason := _like_the_rest(errors, wanted, is_wrong, shared)):
         return Ruling(suspects[:0], reason, is_unsure=True)
     if is_biased or is_wrong.any():
         terms = max((array.size for array in evidence.inputs), default=0) / deviation.got.size
@@ -207,16 +208,15 @@ def _measured(deviation: Deviation, evidence: Evidence) -> Ruling:
     return _doubted(deviation, errors, wanted, own, clear_lean) or ruling
 
 
-def _are_lost_in_a_crowd(errors: Array, wanted: Array, is_wrong: Array, slight: float) -> bool:
-    """Whether the few unexplained errors are like many explained ones in results with no digit.
-
-    Such a result takes only a few values, so it may well be the same in every rerun.
-    """
-    is_lost = (8 * errors >= wanted) & (errors <= slight)
-    crowd, rest = errors[is_lost & ~is_wrong], errors[is_wrong]
-    if not len(rest) or len(crowd) < max(8 * len(rest), 32):
-        return False
-    return bool(rest.max() <= min(4 * crowd.max(), slight))
+def _like_the_rest(errors: Array, wanted: Array, is_wrong: Array, shared: Array) -> str:
+    """Why a few slight errors may be rounding too: of many results, some move in no rerun."""
+    few = errors[is_wrong]
+    if (few <= shared[is_wrong]).all() and len(errors) > 100 * len(few):
+        return "A few errors are like the measured rounding of other elements, but not their own."
+    lost = errors[(8 * errors >= wanted) & ~is_wrong]
+    if len(lost) >= max(8 * len(few), 32) and few.max() <= 4 * np.quantile(lost, 0.9):
+        return "Cancellation leaves these results no digits, so a mistake would not show."
+    return ""
 
 
 def _doubted(

@@ -53,9 +53,11 @@ def misjudged(kernel, case, n, dtype, counts):
 
     def is_within_usual_rounding(output):
         """The one result of a long sum may have come out nearly exact by luck."""
-        other = case.a(rng, n).astype(dtype), case.b(rng, n).astype(dtype)
-        answer = case.answer(*(x.astype(float) for x in other), w)
-        usual = np.abs(run(0, answer, *other).outputs["y"] - answer)
+        usual = 0
+        for _ in range(3):
+            other = case.a(rng, n).astype(dtype), case.b(rng, n).astype(dtype)
+            answer = case.answer(*(x.astype(float) for x in other), w)
+            usual = max(usual, abs(run(0, answer, *other).outputs["y"].item() - answer))
         return not is_beyond_rounding(output, exact + usual, exact, shaken)
 
     answers = [exact, case.answer(a, b, w)] if dtype == np.float32 else [exact]
@@ -94,9 +96,14 @@ def test_right_kernels_pass_and_their_mutants_fail(device, dtype):
     assert len(counts) >= 4 * len(cases)
 
 
-@pytest.mark.parametrize(("name", "power"), [("curvature", 14), ("slope", 18), ("count", 22)])
-def test_sizes_at_which_rounding_is_hard_to_measure(cpu, name, power):
+@pytest.mark.parametrize(
+    ("name", "power", "bits"),
+    [("curvature", 14, 32), ("curvature", 18, 64), ("slope", 18, 32), ("count", 22, 32)],
+)
+def test_sizes_at_which_rounding_is_hard_to_measure(cpu, name, power, bits):
+    if bits == 64 and "cl_khr_fp64" not in cpu.extensions:
+        pytest.skip("the device has no double")
     (case,) = (each for each in CASES if each.name == name)
-    kernel, counts = clexplore.Kernel(source_for(case), defines={"BITS": 32}, device=cpu), []
-    assert list(misjudged(kernel, case, 2**power, np.float32, counts)) == []
+    kernel, counts = clexplore.Kernel(source_for(case), defines={"BITS": bits}, device=cpu), []
+    assert list(misjudged(kernel, case, 2**power, np.dtype(f"float{bits}"), counts)) == []
     assert counts
