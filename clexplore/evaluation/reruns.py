@@ -13,7 +13,7 @@ from clexplore.binding.packing import components
 from clexplore.binding.poison import alike, marker
 from clexplore.engine.building import compile_program
 from clexplore.engine.session import DeviceSession
-from clexplore.measure.rounding import Evidence
+from clexplore.measure.evidence import Evidence
 from clexplore.measure.strays import Place, Roundings
 from clexplore.model.errors import Error
 from clexplore.model.launch import Argument, Launch, Memory, Value

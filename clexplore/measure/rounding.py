@@ -3,23 +3,18 @@
 docs/verifying.md gives the method and its limits.
 """
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from clexplore.measure.deviation import FEW_ULPS, Deviation, sample_of, ulp
-from clexplore.measure.strays import Roundings, blame
+from clexplore.measure.evidence import Evidence, data_size, largest_of
+from clexplore.measure.noise import MARGIN, coarse_noises, constants_noise, noises, shared_noise
+from clexplore.measure.strays import blame
 from clexplore.model.types import Array
 
-# An error may be this many times the largest of a few samples of the noise.
-_MARGIN = 6
 _BIAS_ULPS = 2
-_POWERS = (1, 2, 0, 3, 4, -1, -2, 0.5, -0.5)
-_FACTORS = (0.8317, 0.7193, 0.6131, 0.9277, 0.5573, 0.7757)
-_SHORT_NUMERATORS = (3, 5, 7, 9, 11, 13)
-_NEAR_STEPS = (1.0, 2.31, 3.67, 5.13, 6.59, 2.87, 7.91, 4.41)
 # The accuracy that OpenCL asks of relaxed sin and cos; it asks none of native_ functions.
 _APPROXIMATE = 2.0**-11
 # By the type's bits, as shares of the data's size: errors too large to vouch for, and to excuse.
@@ -27,52 +22,6 @@ _UNSURE = {16: 2.0**-6, 32: 2.0**-10, 64: 2.0**-30}
 _GROSS = {16: 2.0**-2, 32: 2.0**-4, 64: 2.0**-28}
 _COARSE_EPS, _LARGE_EPS = 1024, 64
 _FINER_SCAN = "The right value is a rounded running sum, so the true sum was used."
-
-_Noise = tuple[Callable[[Array], Array], float, bool]
-"""A sample of rounding errors, by index; its margin; and whether every rounding fell anew."""
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """What is known of the kernel behind an output. Each rerun gives None if it cannot be done."""
-
-    inputs: Sequence[Array] = ()
-    """The floats in its arrays."""
-    scalars: Sequence[Array] = ()
-    has_loops: bool = True
-    has_atomics: bool = False
-    approximation: str = ""
-    """A function that it calls, of which no full accuracy is promised."""
-    scaled: Callable[[float], Array | None] = lambda _: None
-    """The output, after multiplying every input array of floats by a factor."""
-    nudged: Callable[[], Array | None] = lambda: None
-    """The output, after moving each constant that had to be rounded by an ULP."""
-    exact: Callable[[], "tuple[Array, Evidence] | None"] = lambda: None
-    """The output of a build with exact functions, and what is known of that build."""
-    roundings: Roundings = field(default_factory=Roundings)
-    through_half: Callable[[], str] = lambda: ""
-    """A place where it rounds a value to half or the like, and uses that."""
-    may_round: bool = False
-    """Its text suggests such places. Looking for them takes longer."""
-    has_nothing_to_scale: bool = False
-
-    def seen_through(self, part: Callable[[Array], Array]) -> "Evidence":
-        """For a part or another form of the output."""
-
-        def seen(output: Array | None) -> Array | None:
-            return None if output is None else part(output)
-
-        def exact() -> "tuple[Array, Evidence] | None":
-            found = self.exact()
-            return found and (part(found[0]), found[1].seen_through(part))
-
-        return replace(
-            self,
-            exact=exact,
-            roundings=self.roundings.seen_through(seen),
-            scaled=lambda factor: seen(self.scaled(factor)),
-            nudged=lambda: seen(self.nudged()),
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +78,9 @@ def _as_noise(deviation: Deviation, evidence: Evidence, row_length: int) -> Ruli
         allowed = _APPROXIMATE * (wanted + min(deviation.typical, 1))
         if np.isfinite(errors).all() and (errors <= allowed).all():
             return _approximate(deviation, evidence, row_length)
-    if not errors.max(initial=0) <= _GROSS[deviation.precision.bits] * _size(deviation, evidence):
+    if not errors.max(initial=0) <= _GROSS[deviation.precision.bits] * data_size(
+        deviation, evidence
+    ):
         return Ruling(deviation.plainly_wrong())
     if evidence.has_loops and deviation.is_rounded_alike:
         finer = _finer_scan(deviation, evidence.inputs, row_length)
@@ -162,9 +113,9 @@ def _measured(deviation: Deviation, evidence: Evidence) -> Ruling:
     lean = clear_lean = np.zeros(2)
     is_wrong, is_biased = np.ones(len(suspects), bool), deviation.bias.max() > _BIAS_ULPS
     errors = np.maximum(errors - FEW_ULPS * ulp(wanted, deviation.precision), 0)
-    is_complete, slight = False, FEW_ULPS * deviation.eps * _size(deviation, evidence)
-    for source in (_noises, _coarse_noises, _constants_noise):
-        is_open = (is_biased or is_wrong.any()) and not (is_complete and source is _coarse_noises)
+    is_complete, slight = False, FEW_ULPS * deviation.eps * data_size(deviation, evidence)
+    for source in (noises, coarse_noises, constants_noise):
+        is_open = (is_biased or is_wrong.any()) and not (is_complete and source is coarse_noises)
         for count, (noise, margin, is_whole) in enumerate(
             source(deviation, evidence) if is_open else ()
         ):
@@ -172,7 +123,7 @@ def _measured(deviation: Deviation, evidence: Evidence) -> Ruling:
             leaning = margin * deviation.lean(at_sample := noise(sample))
             lean = np.fmax(lean, leaning)
             clear_lean = np.fmax(clear_lean, leaning * deviation.leans_beyond_chance(at_sample))
-            shared = _shared_noise(errors, wanted, own, deviation.eps)
+            shared = shared_noise(errors, wanted, own, deviation.eps)
             if not deviation.typical:  # Every right value is 0, so all elements are of one size.
                 explained = errors[errors <= np.fmin(own, slight)]
                 shared = np.full_like(errors, 4 * explained.max(initial=0))
@@ -228,7 +179,7 @@ def _doubted(
         reason = "Nearly all errors have one sign, and it is not clear that rounding leans so."
         return Ruling(nothing, reason, is_unsure=True)
     is_few = deviation.got.size < FEW_ULPS  # Too few for a sign to tell.
-    if is_few and (is_large & (own > _MARGIN * _LARGE_EPS * errors)).any():
+    if is_few and (is_large & (own > MARGIN * _LARGE_EPS * errors)).any():
         reason = "On other inputs it rounds far more, so its rounding on these is not known."
         return Ruling(nothing, reason, is_unsure=True)
     return None
@@ -258,100 +209,6 @@ def _is_whole(array: Array) -> bool:
     return array.dtype.kind != "f" or bool((array == np.rint(array)).all())
 
 
-def _noises(deviation: Deviation, evidence: Evidence) -> Iterator[_Noise]:
-    """Each costs a launch."""
-    got, sample = deviation.got, deviation.sample
-
-    # Sums and products scale by a power of their inputs' factor: exactly, if that is a power of 2.
-    quartered, is_complete = evidence.scaled(0.25), False
-    if quartered is not None:
-        power = max(_POWERS, key=lambda p: np.sum(quartered[sample] * 4.0**p == got[sample]))
-        scales = quartered * 4.0**power == got
-        is_complete = bool(scales[deviation.suspects].all() and scales[sample].all())
-        for factor in _factors(deviation, evidence) if scales[sample].mean() > 0.75 else ():
-            if (output := evidence.scaled(factor)) is not None:
-                unscaled = np.where(scales, output.astype(float) / factor**power, got)
-                yield _mixture(got, (1, unscaled)), _MARGIN, is_complete
-    if not is_complete:
-        yield from _departures(deviation, evidence, _short_step(deviation, evidence), np.inf)
-
-
-def _short_step(deviation: Deviation, evidence: Evidence) -> float:
-    """A sum needs longer steps than a formula before its roundings fall anew."""
-    unit = deviation.eps**0.5 / 16
-    return max(unit if evidence.has_loops else min(unit, 32 * deviation.eps), deviation.eps)
-
-
-def _coarse_noises(deviation: Deviation, evidence: Evidence) -> Iterator[_Noise]:
-    """What is left after a cancellation, as in 1 - cos(x), does not move over short steps."""
-    step, most = deviation.eps**0.5 / 16, FEW_ULPS * deviation.eps * _size(deviation, evidence)
-    if step > _short_step(deviation, evidence):
-        yield from _departures(deviation, evidence, step, most)
-
-
-def _departures(
-    deviation: Deviation, evidence: Evidence, unit: float, most: float
-) -> Iterator[_Noise]:
-    """A smooth function is a parabola over short steps, but for rounding of up to `most`."""
-    points: list[tuple[float, Array]] = []
-    for step in _NEAR_STEPS:
-        if (output := evidence.scaled(1 - step * unit)) is None:
-            return
-        points = [*points[:1], *points[1:][-1:], (step, output)]
-        if len(points) == 3:
-            steps, outputs = zip(*points, strict=True)
-            weights = [math.prod(t / (t - s) for t in steps if t != s) for s in steps]
-            gain = math.hypot(1, *weights) / 2**0.5
-            noise = _mixture(deviation.got, *zip(weights, outputs, strict=True), most=most * gain)
-            yield noise, _MARGIN / gain, False
-
-
-def _constants_noise(deviation: Deviation, evidence: Evidence) -> Iterator[_Noise]:
-    if (output := evidence.nudged()) is not None:
-        yield _mixture(deviation.got, (1, output)), 2, False
-
-
-def _mixture(
-    got: Array, *terms: tuple[float, Array], most: float = np.inf
-) -> Callable[[Array], Array]:
-    """A weighted sum of other outputs, less `got`; or nothing, where that is above `most`."""
-
-    def noise(at: Array) -> Array:
-        found = sum(weight * array[at].astype(float) for weight, array in terms) - got[at]
-        return np.where(np.abs(found) <= most, found, 0)
-
-    return noise
-
-
-def _factors(deviation: Deviation, evidence: Evidence) -> Sequence[float]:
-    """Sums of short numbers, such as whole ones, do not round, and must not be made to."""
-    room = 2 / deviation.eps / (_largest(deviation.wanted) or 1)
-    samples = (array.flat[sample_of(array.size)].astype(float) for array in evidence.inputs)
-    are_short = [not (sample * 16 % 1).any() for sample in samples]
-    # Long numbers round anew under any factor, so long as there are a few to choose from.
-    if not any(are_short) or room < (1 if all(are_short) else _SHORT_NUMERATORS[2]):
-        return _FACTORS
-    return [k / 2 ** k.bit_length() for k in _SHORT_NUMERATORS if k <= max(room, 3)]
-
-
-def _shared_noise(errors: Array, wanted: Array, own: Array, eps: float) -> Array:
-    """For each element, a few times the largest error that is explained in one not much larger.
-
-    A few samples can miss an element's noise by chance, or because its result is so coarsely
-    rounded that it does not move at all.
-    """
-    # Noise far above the error is a jump, as of floor(), and says nothing of other elements. Nor
-    # does that of a result with no digit left, which may lie at a threshold.
-    explained = (errors <= own) & (own <= 64 * _MARGIN * errors) & (8 * errors < wanted)
-    order = np.argsort(wanted[explained])
-    largest = np.concatenate([[0], np.maximum.accumulate(errors[explained][order])])
-    reach = np.maximum(4 * wanted, 16 * errors / eps**0.5)
-    # Where some results lose half of their digits, smaller ones may be off by as much.
-    lossy = wanted[explained & (16 * errors > wanted * eps**0.5)].max(initial=0)
-    reach = np.maximum(reach, lossy)
-    return np.asarray(4 * largest[np.searchsorted(wanted[explained][order], reach, "right")])
-
-
 def _finer_scan(deviation: Deviation, inputs: Sequence[Array], row_length: int) -> Array | None:
     """If the right value is a running sum of an input, rounded at every step: the true sum."""
     wanted = deviation.wanted.reshape(-1, row_length)
@@ -367,7 +224,7 @@ def _is_exact_arithmetic(deviation: Deviation, inputs: Sequence[Array]) -> bool:
     arrays, limit = [deviation.got, deviation.wanted, *inputs], 1 / deviation.eps
     if not all(_is_whole(array.flat[sample_of(array.size)]) for array in arrays):
         return False
-    largest = max(map(_largest, arrays))
+    largest = max(map(largest_of, arrays))
     if largest > 2 * limit or not all(map(_is_whole, arrays)):
         return False
     errors = deviation.at(_differing(deviation))[0]
@@ -375,21 +232,9 @@ def _is_exact_arithmetic(deviation: Deviation, inputs: Sequence[Array]) -> bool:
     if largest > limit:  # Here every float is whole, rounded or not.
         return is_one_sided and errors.size >= max(8, 0.9 * deviation.got.size)
     # A product of large inputs may have been rounded on the way, but then to either side.
-    return is_one_sided or max(map(_largest, inputs), default=0) ** 2 <= limit
+    return is_one_sided or max(map(largest_of, inputs), default=0) ** 2 <= limit
 
 
 def _differing(deviation: Deviation) -> Array:
     got, wanted = deviation.got, deviation.wanted.astype(deviation.precision.dtype)
     return np.flatnonzero((got != wanted) & ((got == got) | (wanted == wanted)))
-
-
-def _size(deviation: Deviation, evidence: Evidence) -> float:
-    return max(map(_largest, [deviation.wanted, *evidence.inputs]))
-
-
-def _largest(array: Array) -> float:
-    """The largest finite magnitude."""
-    largest = max(float(array.max()), -float(array.min()))
-    if np.isfinite(largest):
-        return largest
-    return float(np.abs(array[np.isfinite(array)]).max(initial=0))

@@ -12,8 +12,9 @@ from clexplore.binding.packing import components
 from clexplore.binding.poison import alike
 from clexplore.measure.deviation import CHUNK, FEW_ULPS, Deviation, ulp
 from clexplore.measure.differences import beyond_numbers, coarse, first_few, region, unchanged_text
+from clexplore.measure.evidence import Evidence
 from clexplore.measure.expected import fitted
-from clexplore.measure.rounding import Evidence, rule
+from clexplore.measure.rounding import rule
 from clexplore.model import wording
 from clexplore.model.findings import Difference, LargestError, Verification
 from clexplore.model.spelling import spell
