@@ -1,5 +1,6 @@
 """Fixtures over real runtimes. What is missing skips a test, except in CI, where it fails."""
 
+import gc
 import os
 import signal
 
@@ -40,6 +41,13 @@ def pytest_collection_modifyitems(items):
 def interruptible():
     """A shell starts its background jobs with Interrupt ignored."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """IPython collects garbage whenever a shell is reset, and would walk all libraries anew."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
