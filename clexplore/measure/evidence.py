@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from clexplore.measure.deviation import Deviation
+from clexplore.measure.deviation import FEW_ULPS, Deviation
 from clexplore.measure.strays import Roundings
 from clexplore.model.types import Array
 
@@ -55,6 +55,11 @@ class Evidence:
 
 def data_size(deviation: Deviation, evidence: Evidence) -> float:
     return max(map(largest_of, [deviation.wanted, *evidence.inputs]))
+
+
+def slight_error(deviation: Deviation, evidence: Evidence) -> float:
+    """A few ULP of the largest value in the data. It costs a pass over every array."""
+    return FEW_ULPS * deviation.eps * data_size(deviation, evidence)
 
 
 def largest_of(array: Array) -> float:

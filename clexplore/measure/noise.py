@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from clexplore.measure.deviation import FEW_ULPS, Deviation, sample_of
-from clexplore.measure.evidence import Evidence, data_size, largest_of
+from clexplore.measure.deviation import Deviation, sample_of
+from clexplore.measure.evidence import Evidence, largest_of, slight_error
 from clexplore.model.types import Array
 
 # An error may be this many times the largest of a few samples of the noise.
@@ -46,9 +46,9 @@ def _short_step(deviation: Deviation, evidence: Evidence) -> float:
 
 def coarse_noises(deviation: Deviation, evidence: Evidence) -> Iterator[_Noise]:
     """What is left after a cancellation, as in 1 - cos(x), does not move over short steps."""
-    step, most = deviation.eps**0.5 / 16, FEW_ULPS * deviation.eps * data_size(deviation, evidence)
+    step = deviation.eps**0.5 / 16
     if step > _short_step(deviation, evidence):
-        yield from _departures(deviation, evidence, step, most)
+        yield from _departures(deviation, evidence, step, slight_error(deviation, evidence))
 
 
 def _departures(

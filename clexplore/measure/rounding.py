@@ -5,11 +5,12 @@ docs/verifying.md gives the method and its limits.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
 from clexplore.measure.deviation import FEW_ULPS, Deviation, sample_of, ulp
-from clexplore.measure.evidence import Evidence, data_size, largest_of
+from clexplore.measure.evidence import Evidence, data_size, largest_of, slight_error
 from clexplore.measure.noise import MARGIN, coarse_noises, constants_noise, noises, shared_noise
 from clexplore.measure.strays import blame
 from clexplore.model.types import Array
@@ -78,9 +79,8 @@ def _as_noise(deviation: Deviation, evidence: Evidence, row_length: int) -> Ruli
         allowed = _APPROXIMATE * (wanted + min(deviation.typical, 1))
         if np.isfinite(errors).all() and (errors <= allowed).all():
             return _approximate(deviation, evidence, row_length)
-    if not errors.max(initial=0) <= _GROSS[deviation.precision.bits] * data_size(
-        deviation, evidence
-    ):
+    gross = _GROSS[deviation.precision.bits] * data_size(deviation, evidence)
+    if not errors.max(initial=0) <= gross:
         return Ruling(deviation.plainly_wrong())
     if evidence.has_loops and deviation.is_rounded_alike:
         finer = _finer_scan(deviation, evidence.inputs, row_length)
@@ -113,7 +113,7 @@ def _measured(deviation: Deviation, evidence: Evidence) -> Ruling:
     lean = clear_lean = np.zeros(2)
     is_wrong, is_biased = np.ones(len(suspects), bool), deviation.bias.max() > _BIAS_ULPS
     errors = np.maximum(errors - FEW_ULPS * ulp(wanted, deviation.precision), 0)
-    is_complete, slight = False, FEW_ULPS * deviation.eps * data_size(deviation, evidence)
+    is_complete, slight = False, cache(lambda: slight_error(deviation, evidence))
     for source in (noises, coarse_noises, constants_noise):
         is_open = (is_biased or is_wrong.any()) and not (is_complete and source is coarse_noises)
         for count, (noise, margin, is_whole) in enumerate(
@@ -125,7 +125,7 @@ def _measured(deviation: Deviation, evidence: Evidence) -> Ruling:
             clear_lean = np.fmax(clear_lean, leaning * deviation.leans_beyond_chance(at_sample))
             shared = shared_noise(errors, wanted, own, deviation.eps)
             if not deviation.typical:  # Every right value is 0, so all elements are of one size.
-                explained = errors[errors <= np.fmin(own, slight)]
+                explained = errors[errors <= np.fmin(own, slight())]
                 shared = np.full_like(errors, 4 * explained.max(initial=0))
             is_complete |= is_whole
             allowed = np.fmax(own, np.fmin(shared, 100 * own) if is_complete else shared)
@@ -135,7 +135,7 @@ def _measured(deviation: Deviation, evidence: Evidence) -> Ruling:
             is_hopeless = count and np.mean(errors > 10 * allowed) > 0.25 and own.all()
             if is_hopeless or not (is_biased or is_wrong.any()):
                 break
-    is_slight = is_wrong.any() and errors[is_wrong].max() <= slight
+    is_slight = is_wrong.any() and errors[is_wrong].max() <= slight()
     if is_slight and not is_biased and (reason := _like_the_rest(errors, wanted, is_wrong, shared)):
         return Ruling(suspects[:0], reason, is_unsure=True)
     if is_biased or is_wrong.any():
